@@ -1,0 +1,1 @@
+"""The dwsl command line: parse, call one library function, print."""

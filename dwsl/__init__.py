@@ -1,0 +1,34 @@
+"""Distributed weakly supervised learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dwsl import datasets, metrics
+    from dwsl.errors import InputError
+    from dwsl.estimators.loading import load
+    from dwsl.estimators.lrcm import LRCMRegressor
+    from dwsl.estimators.rbf import RBFRegressor
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "LRCMRegressor", "RBFRegressor", "datasets", "load", "metrics"]
+
+# Imported on first use: schedulers, workers and `dwsl --help` should not wait for scikit-learn.
+_HOMES = {
+    "InputError": "errors",
+    "LRCMRegressor": "estimators.lrcm",
+    "RBFRegressor": "estimators.rbf",
+    "load": "estimators.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"dwsl.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"dwsl.{name}")
+    raise AttributeError(f"module 'dwsl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

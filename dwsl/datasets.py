@@ -1,0 +1,70 @@
+"""Generated data of any size. Nothing is made until it is computed."""
+
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.results import Results
+from dwsl.engine.rows import block_sizes
+from dwsl.errors import InputError
+
+_INFORMATIVE, _UNINFORMATIVE = 8, 2
+_SEPARATION = 10
+
+
+class RegressionData(NamedTuple):
+    X: Any
+    y: Any  # NaN where unlabelled.
+    y_std: Any
+    y_true: Any
+
+    def compute(self) -> "RegressionData":
+        return RegressionData(*dask.compute(*self))
+
+
+def make_regression(n_rows: int, **options: Any) -> RegressionData:
+    """The WSR-LRCM paper's data as Dask arrays. See ``regression_rows`` for the options."""
+    rows = regression_rows(n_rows, **options)
+    return RegressionData(*map(rows.array, RegressionData._fields))
+
+
+def regression_rows(
+    n_rows: int,
+    *,
+    noise: float = 0.1,
+    exact: float = 0.1 * 2 / 3,
+    uncertain: float = 0.2 * 2 / 3,
+    delta: float = 0.1,
+    spread: float = 3.0,
+    random_state: int = 0,
+) -> Results:
+    """Two Gaussians in 8 dimensions, 2 uniform noise features, and a target of 1 or 2 plus noise.
+
+    ``exact`` and ``uncertain`` are shares of all rows: by default 10% and 20% of a training two
+    thirds. An uncertain label keeps the true value and has the standard deviation delta * sd(y).
+    ``spread`` is each Gaussian's standard deviation.
+    """
+    if n_rows < 1 or min(noise, exact, uncertain, delta, spread) < 0 or exact + uncertain > 1:
+        raise InputError(
+            "there must be at least one row, no option may be negative, "
+            "and the exact and uncertain shares may add up to at most 1"
+        )
+
+    def generate(span: range) -> dict[str, np.ndarray]:
+        rng, n = np.random.default_rng([random_state, span.start]), len(span)
+        component = rng.integers(2, size=n, dtype=np.int8)
+        X = rng.standard_normal((n, _INFORMATIVE + _UNINFORMATIVE), np.float32)
+        X *= spread
+        X += (_SEPARATION * component)[:, None]
+        X[:, _INFORMATIVE:] = rng.random((n, _UNINFORMATIVE), np.float32)
+        y_true = 1 + component + np.float32(noise) * rng.standard_normal(n, np.float32)
+        draw = rng.random(n, np.float32)
+        y = np.where(draw < exact + uncertain, y_true, np.nan)
+        is_uncertain = (draw >= exact) & (draw < exact + uncertain)
+        y_std = is_uncertain * np.float32(delta * np.hypot(0.5, noise))
+        return {"X": X, "y": y, "y_std": y_std, "y_true": y_true}
+
+    spans = Blocks.of_spans(block_sizes(n_rows, _INFORMATIVE + _UNINFORMATIVE))
+    return Results(spans.map(generate), generate(range(0)))

@@ -1,0 +1,1 @@
+"""Row blocks, and passes over them on threads or on a cluster."""

@@ -1,0 +1,202 @@
+"""The one map-and-reduce interface that every algorithm is written against."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from dask.optimization import cull
+from dask.task_spec import DataNode, Task, TaskRef
+
+from dwsl.engine import executor, progress
+from dwsl.engine.executor import Graph
+from dwsl.engine.rows import block_sizes, join_rows, overlaps, slice_rows
+
+_FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One value for each block of rows.
+
+    ``nodes`` are Dask task expressions. A chain of maps nests them, so a pass costs one task a
+    block. One block in memory skips Dask altogether, because a round costs milliseconds.
+
+    >>> rows = Blocks.of(np.arange(10)).reblock((4, 4, 2))
+    >>> int(rows.map(np.sum).reduce())
+    45
+    """
+
+    sizes: tuple[int, ...]
+    nodes: Sequence[Any]
+    graph: Graph = field(default_factory=dict)  # Whatever the nodes refer to.
+    lazy: bool = False  # Results stay lazy, and passes go to the cluster however small they are.
+
+    @classmethod
+    def of(cls, rows: Any) -> Blocks:
+        return cls.of_values([rows], [rows.shape[0]])
+
+    @classmethod
+    def of_values(cls, values: Iterable[Any], sizes: Iterable[int], lazy: bool = False) -> Blocks:
+        return cls(tuple(sizes), [DataNode(None, value) for value in values], lazy=lazy)
+
+    @classmethod
+    def of_spans(cls, sizes: Sequence[int], lazy: bool = True) -> Blocks:
+        """Each block's range of row numbers."""
+        bounds = pairwise(accumulate(sizes, initial=0))
+        return cls.of_values((range(*pair) for pair in bounds), sizes, lazy)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def spans(self) -> Blocks:
+        return Blocks.of_spans(self.sizes, self.lazy)
+
+    def map(self, function: Callable[..., Any], *others: Blocks | None, **shared: Any) -> Blocks:
+        """``function(block, *other_blocks, **shared)`` for each block. None stays None."""
+        inputs = [self, *(other or self._nothing() for other in others)]
+        if any(blocks.sizes != self.sizes for blocks in inputs):
+            raise ValueError("blocks must be aligned before they are mapped together")
+        if all(blocks._is_inline for blocks in inputs):
+            value = function(*(blocks.nodes[0].value for blocks in inputs), **shared)
+            return Blocks.of_values([value], self.sizes)
+        # One node holds what all blocks share, so that it travels to each worker once.
+        call = _unique("shared")
+        graph: Graph = {call: DataNode(call, functools.partial(function, **shared))}
+        for blocks in inputs:
+            graph.update(blocks.graph)
+        arguments = zip(*(blocks.nodes for blocks in inputs), strict=True)
+        nodes = [Task(None, operator.call, TaskRef(call), *args) for args in arguments]
+        return Blocks(self.sizes, nodes, graph, any(blocks.lazy for blocks in inputs))
+
+    def reduce(self, combine: Callable[[Any, Any], Any] = operator.add) -> Any:
+        """Combine the blocks' values by a tree whose shape depends on their number alone."""
+        if self._is_inline:
+            return self.nodes[0].value
+        graph, leaves = self._keyed("map")
+        keys = leaves
+        while len(keys) > 1:
+            name, groups = _unique("reduce"), range(0, len(keys), _FAN_IN)
+            for i, first in enumerate(groups):
+                parts = map(TaskRef, keys[first : first + _FAN_IN])
+                graph[name, i] = Task((name, i), _combine_all, combine, *parts)
+            keys = [(name, i) for i in range(len(groups))]
+        return executor.compute(graph, keys, leaves)[0]
+
+    def collect(self) -> list[Any]:
+        if self._is_in_memory:
+            return [node.value for node in self.nodes]
+        graph, keys = self._keyed("collect")
+        return executor.compute(graph, keys, keys)
+
+    def stream(self) -> Iterator[Any]:
+        """The values in order, with only a few of them in memory at a time."""
+        window = min(2 * executor.thread_count(), 16)
+        graph, keys = self._keyed("stream")
+        for first in range(0, len(keys), window):
+            wanted = keys[first : first + window]
+            with progress.unwatched():
+                values = executor.compute(cull(graph, wanted)[0], wanted, wanted)
+            yield from values
+            progress.advance(first + len(wanted), len(keys))
+
+    def persist(self) -> Blocks:
+        """Compute now and keep the values: on the workers, if there are any."""
+        client = executor.active_client()
+        if client is None or self._is_inline:
+            return Blocks.of_values(self.collect(), self.sizes, self.lazy)
+        graph, keys = self._keyed("persist")
+        futures = executor.submit(client, graph, keys, keys)
+        held = dict(zip(keys, futures, strict=True))
+        return replace(self, nodes=[TaskRef(key) for key in keys], graph=held)
+
+    def reblock(self, sizes: Sequence[int]) -> Blocks:
+        """The same rows cut at other places. Each stored block is still read once a pass."""
+        if tuple(sizes) == self.sizes:
+            return self
+        plan = list(overlaps(self.sizes, sizes))
+        if self._is_in_memory:
+            values = self.collect()
+            joined = (_join_slices(cuts, *(values[i] for i in parts)) for parts, cuts in plan)
+            return Blocks.of_values(joined, sizes, self.lazy)
+        graph, keys = self._keyed("read")
+        nodes = [
+            Task(None, functools.partial(_join_slices, cuts), *(TaskRef(keys[i]) for i in parts))
+            for parts, cuts in plan
+        ]
+        return Blocks(tuple(sizes), nodes, graph, self.lazy)
+
+    def bundled(self, count: int) -> Blocks:
+        """Lists of ``count`` neighbouring blocks, for work that has a high cost for each task."""
+        firsts = range(0, len(self.sizes), count)
+        sizes = tuple(sum(self.sizes[first : first + count]) for first in firsts)
+        if self._is_in_memory:
+            values = self.collect()
+            return Blocks.of_values((values[i : i + count] for i in firsts), sizes, self.lazy)
+        nodes = [Task(None, _as_list, *self.nodes[first : first + count]) for first in firsts]
+        return replace(self, sizes=sizes, nodes=nodes)
+
+    def for_width(self, width: int) -> Blocks:
+        """Cut by the shape alone, so that results do not depend on how the input was chunked."""
+        return self.reblock(block_sizes(self.n_rows, width))
+
+    def to_array(self, like: np.ndarray) -> Any:
+        """A NumPy array, or a Dask array if lazy. ``like`` has the dtype and the trailing shape."""
+        if not self.lazy:
+            return join_rows(self.collect())
+        import dask.array as da
+
+        graph, keys = self._keyed("dwsl", trailing=(0,) * (like.ndim - 1))
+        chunks = (self.sizes, *((length,) for length in like.shape[1:]))
+        return da.Array(graph, keys[0][0], chunks, meta=like)
+
+    @property
+    def _is_in_memory(self) -> bool:
+        return all(isinstance(node, DataNode) for node in self.nodes)
+
+    @property
+    def _is_inline(self) -> bool:
+        return len(self.nodes) == 1 and not self.lazy and self._is_in_memory
+
+    def _nothing(self) -> Blocks:
+        return Blocks(self.sizes, [DataNode(None, None)] * len(self.sizes))
+
+    def _keyed(self, prefix: str, trailing: tuple[int, ...] = ()) -> tuple[Graph, list[Any]]:
+        name = _unique(prefix)
+        keys = [(name, i, *trailing) for i in range(len(self.nodes))]
+        tasks = {key: Task(key, _same, node) for key, node in zip(keys, self.nodes, strict=True)}
+        return self.graph | tasks, keys
+
+
+def _unique(prefix: str) -> str:
+    """Never a hash of the inputs: a shared cluster would serve old data for a rewritten store."""
+    return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _as_list(*values: Any) -> list[Any]:
+    return list(values)
+
+
+def _combine_all(combine: Callable[[Any, Any], Any], *values: Any) -> Any:
+    return functools.reduce(combine, values)
+
+
+def _join_slices(cuts: list[slice], *values: Any) -> Any:
+    return join_rows([slice_rows(value, cut) for value, cut in zip(values, cuts, strict=True)])
+
+
+def add_each(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Combines tuples of sums."""
+    return tuple(a + b for a, b in zip(left, right, strict=True))

@@ -1,0 +1,88 @@
+"""Connect to a Dask cluster, or start one, and check that it can do the job."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+
+import dwsl
+from dwsl.engine.executor import active_client
+from dwsl.engine.location import Location
+from dwsl.errors import ClusterError, InputError, listing
+
+
+@contextmanager
+def connect(
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: str | None = None,
+    wait: float = 30.0,
+) -> Iterator[None]:
+    """Run the body on a scheduler, on ``workers`` new local processes, or else on threads."""
+    address = scheduler or dask.config.get("scheduler-address", None)
+    if not address and not workers:
+        yield
+        return
+    from distributed import Client
+
+    with ExitStack() as stack:
+        target = address or stack.enter_context(_local_cluster(workers, memory_limit))
+        try:
+            client = stack.enter_context(Client(target, timeout=wait))
+        except OSError as error:
+            raise ClusterError(
+                f"no Dask scheduler answered at {address} within {wait:g} s; check the address"
+            ) from error
+        _wait_for_workers(client, workers or 1, wait)
+        _require_same_version(client)
+        yield
+
+
+def require_visible(location: Location) -> None:
+    """Workers open paths themselves, so a path that only the client has cannot work."""
+    if client := active_client():
+        blind = [worker for worker, seen in client.run(location.exists).items() if not seen]
+        if blind:
+            raise InputError(
+                f"workers {listing(blind, 3)} cannot see {location}; "
+                "keep the data, the output and --work-dir on storage that they share"
+            )
+
+
+def _local_cluster(workers: int | None, memory_limit: str | None) -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        memory_limit=memory_limit or "auto",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
+
+
+def _wait_for_workers(client: Any, count: int, wait: float) -> None:
+    try:
+        client.wait_for_workers(count, timeout=wait)
+    except TimeoutError as error:
+        raise ClusterError(
+            f"the scheduler had {len(client.nthreads())} workers after {wait:g} s, and the job "
+            f"needs {count}; start some with `dask worker {client.scheduler.address}`"
+        ) from error
+
+
+def _require_same_version(client: Any) -> None:
+    def version() -> str:  # A closure travels by value, so it runs where dwsl is not installed.
+        try:
+            return __import__("dwsl").__version__
+        except ImportError:
+            return "none"
+
+    found = {"the scheduler": client.run_on_scheduler(version), **client.run(version)}
+    if wrong := [f"{who} has {has}" for who, has in found.items() if has != dwsl.__version__]:
+        raise ClusterError(
+            f"install dwsl {dwsl.__version__} on the scheduler and all workers: {listing(wrong, 3)}"
+        )

@@ -1,0 +1,111 @@
+"""Run a task graph on the active Dask cluster, or else on local threads."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+import dask
+import dask.threaded
+from dask.base import get_scheduler
+from dask.system import CPU_COUNT
+from threadpoolctl import ThreadpoolController
+
+from dwsl.engine import progress
+
+Graph = dict[Hashable, Any]
+Result = TypeVar("Result")
+
+# Managed schedulers have about 2 GB of memory, and a solve holds several copies of its input.
+_MOST_BYTES_ON_SCHEDULER = 40e6
+_POLL_SECONDS = 0.25
+
+
+def active_client() -> Any:
+    """The ``distributed.Client`` that Dask would use, if there is one."""
+    if "distributed" not in sys.modules:
+        return None
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if isinstance(owner, sys.modules["distributed"].Client) else None
+
+
+def thread_count() -> int:
+    """How many tasks can run at once."""
+    if client := active_client():
+        return max(1, sum(client.nthreads().values()))
+    return dask.config.get("num_workers", None) or CPU_COUNT
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def compute(graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> list[Any]:
+    """The values of ``keys``. Progress counts ``leaves``, keys of the form (name, number)."""
+    if client := active_client():
+        return client.gather(submit(client, graph, keys, leaves))
+    with one_blas_thread():
+        if dask.config.get("scheduler", None):
+            return list(get_scheduler()(graph, list(keys)))
+        return list(dask.threaded.get(graph, list(keys), callbacks=[_counting(leaves)]))
+
+
+def submit(client: Any, graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> list[Any]:
+    """Futures of ``keys``, once they have finished. A task's error is raised here."""
+    from distributed import wait
+
+    futures = client.get(graph, list(keys), sync=False)
+    while True:
+        try:
+            wait(futures, timeout=_POLL_SECONDS)
+            break
+        except TimeoutError:
+            _raise_first_error(futures)
+            if progress.current_monitor():
+                done = client.run_on_scheduler(_finished_in_group, leaves[0][0])
+                progress.advance(done, len(leaves))
+    _raise_first_error(futures)
+    return futures
+
+
+def run_centrally(function: Callable[..., Result], *args: Any, n_bytes: int) -> Result:
+    """Run one small job on the scheduler, or on a worker if it would strain the scheduler."""
+    client = active_client()
+    if client is None:
+        return function(*args)
+    if n_bytes <= _MOST_BYTES_ON_SCHEDULER:
+        return client.run_on_scheduler(_off_the_event_loop, function, *args)
+    return client.submit(function, *args, pure=False).result()
+
+
+async def _off_the_event_loop(function: Callable[..., Result], *args: Any) -> Result:
+    return await asyncio.to_thread(function, *args)
+
+
+def _raise_first_error(futures: list[Any]) -> None:
+    for future in futures:
+        if future.status == "error":
+            future.result()
+
+
+def _finished_in_group(name: str, dask_scheduler: Any) -> int:
+    group = dask_scheduler.task_groups.get(name)
+    return sum(group.states[state] for state in ("memory", "released")) if group else 0
+
+
+def _counting(leaves: Sequence[Hashable]) -> tuple[Any, ...]:
+    """Callbacks in the form that Dask's local schedulers take."""
+    pending = set(leaves)
+
+    def after_task(key: Hashable, *_: Any) -> None:
+        pending.discard(key)
+        progress.advance(len(leaves) - len(pending), len(leaves))
+
+    return None, None, None, after_task, None

@@ -1,0 +1,144 @@
+"""Every container that users pass, as blocks: arrays of NumPy rows, or Arrow tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.task_spec import TaskRef
+from scipy import sparse
+
+from dwsl.engine.blocks import Blocks
+from dwsl.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rows:
+    """An input as it is stored. ``like`` is an empty block, which shows its type and width.
+
+    A block is a NumPy or CSR array if it holds plain numbers, and else an Arrow table or column.
+    """
+
+    blocks: Blocks
+    like: Any
+    names: tuple[str, ...] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.blocks.n_rows, *getattr(self.like, "shape", ())[1:])
+
+    def aligned(self, features: Blocks, name: str) -> Blocks:
+        if self.blocks.n_rows != features.n_rows:
+            raise InputError(
+                f"X and {name} have different lengths: "
+                f"{features.n_rows} rows and {self.blocks.n_rows} rows"
+            )
+        return self.blocks.reblock(features.sizes)
+
+
+def per_row(argument: Any, features: Blocks, name: str) -> Blocks | None:
+    """An optional argument as blocks aligned with the features. One number stands for every row."""
+    if argument is None:
+        return None
+    if np.isscalar(argument):
+        argument = np.broadcast_to(argument, features.n_rows)
+    return as_rows(argument).aligned(features, name)
+
+
+def as_rows(data: Any) -> Rows:
+    if isinstance(data, Rows):
+        return data
+    if dask.is_dask_collection(data):
+        return _dask_array(data) if hasattr(data, "chunks") else _dask_frame(data)
+    if type(data).__module__.startswith("zarr."):
+        from dwsl.engine.stores import array_blocks
+
+        return Rows(array_blocks(data), np.empty((0, *data.shape[1:]), data.dtype))
+    block = _as_block(data)
+    return Rows(Blocks.of(block), block[:0], _names(data))
+
+
+def as_cells(values: Any) -> pa.ChunkedArray:
+    """One column as Arrow, without a copy if it is numeric. A 2-D array's rows become lists."""
+    if isinstance(values, pa.ChunkedArray):
+        return values
+    if values.ndim == 2:
+        flat = as_cells(values.ravel()).combine_chunks()
+        return pa.chunked_array([pa.FixedSizeListArray.from_arrays(flat, values.shape[1])])
+    if isinstance(values, np.ndarray) and values.dtype.kind in "ST":
+        values = values.astype(str if values.dtype.kind == "S" else object)
+    try:
+        cells = pa.array(values, from_pandas=values.dtype.kind != "f")
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # Numbers and words in one column.
+        cells = pa.array(pd.Series(values).astype("string"))
+    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+
+
+def columns_of(block: Any) -> list[Any]:
+    """The columns of any dense block, each 1-D."""
+    if isinstance(block, pa.Table):
+        return block.columns
+    return list(block.T) if isinstance(block, np.ndarray) and block.ndim == 2 else [block]
+
+
+def _as_block(data: Any) -> Any:
+    if isinstance(data, pa.Table | pa.ChunkedArray):
+        return data
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return _from_pandas(data)
+    if sparse.issparse(data):
+        return sparse.csr_array(data)
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
+    return _as_array(data)
+
+
+def _from_pandas(data: pd.DataFrame | pd.Series) -> Any:
+    dtypes = data.dtypes if data.ndim == 2 else [data.dtype]
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
+        return data.to_numpy()
+    if data.ndim == 1:
+        return as_cells(data)
+    columns = [as_cells(column) for _, column in data.items()]
+    return pa.table(columns, names=[str(name) for name in data.columns])
+
+
+def _as_array(data: Any) -> np.ndarray:
+    try:
+        array = np.asarray(data)
+    except ValueError:  # Rows of different lengths, such as candidate sets.
+        return np.fromiter(data, dtype=object)
+    if array.ndim == 0:
+        raise InputError(f"expected an array with one entry for each row, not {data!r}")
+    # NumPy would turn the NaN in a list of strings into the text "nan".
+    from_text_list = array.dtype.kind == "U" and not isinstance(data, np.ndarray)
+    return np.asarray(data, dtype=object) if from_text_list else array
+
+
+def _names(data: Any) -> tuple[str, ...] | None:
+    if isinstance(data, pa.Table):
+        return tuple(data.column_names)
+    return tuple(map(str, data.columns)) if isinstance(data, pd.DataFrame) else None
+
+
+def _dask_array(array: Any) -> Rows:
+    if np.isnan(array.shape).any():
+        array = array.copy().compute_chunk_sizes()
+    array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
+    blocks = _from_delayed(array.to_delayed().ravel(), array.chunks[0])
+    return Rows(blocks.map(_as_block), np.empty((0, *array.shape[1:]), array.dtype))
+
+
+def _dask_frame(frame: Any) -> Rows:
+    partitions, empty = frame.to_delayed(), frame._meta
+    sizes = _from_delayed(partitions, [0] * len(partitions)).map(len).collect()
+    blocks = _from_delayed(partitions, sizes).map(_as_block)
+    return Rows(blocks, _as_block(empty), _names(empty))
+
+
+def _from_delayed(parts: Sequence[Any], sizes: Sequence[int]) -> Blocks:
+    nodes = [TaskRef(part.key) for part in parts]
+    return Blocks(tuple(map(int, sizes)), nodes, dict(parts[0].dask), lazy=True)

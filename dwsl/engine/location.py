@@ -1,0 +1,138 @@
+"""A local path or a URL, in the absolute form that workers can open too."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+
+from dwsl.errors import InputError
+
+_SECRET_IN_URL = re.compile(
+    r"://[^/]*:[^/]*@|://[^/:]*:[^@]{16,}@|[?&][\w-]*(sig|token|key)\w*=", re.I
+)
+_REQUESTS_AT_ONCE = 16
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str
+
+    @classmethod
+    def of(cls, where: Any) -> Location:
+        if isinstance(where, Location):
+            return where
+        url = os.fspath(where).removeprefix("file://")
+        if "://" not in url:
+            return cls(os.path.abspath(os.path.expanduser(url)))
+        if _SECRET_IN_URL.search(url):
+            raise InputError(
+                "a URL holds credentials, which would end up in logs and outputs; "
+                "set them in the provider's environment variables instead"
+            )
+        return cls(url.rstrip("/"))
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(f"{self.url.rstrip('/')}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Location:
+        return Location(self.url.rpartition("/")[0] or "/")
+
+    @property
+    def options(self) -> dict[str, Any] | None:
+        """A cached listing would hide what other processes have written."""
+        return None if self.is_local else {"use_listings_cache": False}
+
+    @property
+    def fs(self) -> Any:
+        protocol = "file" if self.is_local else self.url.partition("://")[0]
+        try:
+            return fsspec.filesystem(protocol, **(self.options or {}))
+        except (ImportError, ValueError) as error:
+            remedy = f"install dwsl's `{_EXTRAS[protocol]}` extra" if protocol in _EXTRAS else error
+            raise InputError(f"cannot open {self}: {remedy}") from error
+
+    def sibling(self, path: str) -> Location:
+        """A path that this location's file system listed."""
+        return Location(path if self.is_local else self.fs.unstrip_protocol(path))
+
+    def info(self) -> dict[str, Any] | None:
+        """Unlike fsspec's ``exists``, this does not take a refusal for an absence."""
+        try:
+            return self.fs.info(self.url)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def exists(self) -> bool:
+        return self.info() is not None
+
+    def is_folder(self) -> bool:
+        return (self.info() or {}).get("type") == "directory"
+
+    def children(self) -> list[Location]:
+        try:
+            return [self.sibling(path) for path in self.fs.ls(self.url, detail=False)]
+        except FileNotFoundError:
+            return []
+
+    def files(self) -> list[Location]:
+        """This file, or all the files under this folder."""
+        return [self.sibling(path) for path in self.fs.find(self.url)]
+
+    def open(self, mode: str = "rb", **options: Any) -> Any:
+        return self.fs.open(self.url, mode, **options)
+
+    def read(self) -> bytes:
+        return self.fs.cat_file(self.url)
+
+    def write(self, content: bytes) -> None:
+        self.fs.pipe_file(self.url, content)
+
+    def make_folder(self, private: bool = False) -> None:
+        """Object stores have no folders, and asking for one would create the bucket."""
+        if self.is_local:
+            os.makedirs(self.url, mode=0o700 if private else 0o777, exist_ok=True)
+
+    def remove(self) -> None:
+        """Never by ``fs.rm(url)``, which would expand the brackets or stars in a name."""
+        with suppress(FileNotFoundError):
+            if self.is_local and self.is_folder():
+                shutil.rmtree(self.url)
+            elif self.is_local:
+                os.remove(self.url)
+            else:
+                for_each(lambda file: self.fs.rm_file(file.url), self.files())
+
+    def contains(self, other: Location) -> bool:
+        """True for itself too, and through symbolic links."""
+        own, others = (
+            os.path.realpath(each.url) if each.is_local else each.fs._strip_protocol(each.url)
+            for each in (self, other)
+        )
+        return f"{others}/".startswith(f"{own.rstrip('/')}/")
+
+
+def for_each(request: Callable[[Location], Any], locations: Iterable[Location]) -> list[Any]:
+    """Requests to storage mostly wait, so many run at once."""
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, locations))

@@ -1,0 +1,89 @@
+"""Zarr arrays as blocks, read and written one whole chunk at a time."""
+
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.storage import StorePath, WrapperStore
+
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.location import Location
+from dwsl.engine.rows import block_sizes, even_sizes
+from dwsl.errors import InputError
+
+# Marks an array whose every chunk was written. Other tools may leave chunks out on purpose.
+_COMPLETE = "dwsl_all_chunks_written"
+
+
+class _NoMissingChunks(WrapperStore):
+    """Zarr would read a lost chunk as the fill value."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        value = await self._store.get(key, prototype, byte_range)
+        if value is None:
+            raise InputError(f"chunk {key} is missing from {self._store}; write the store again")
+        return value
+
+
+def create_group(location: Location) -> zarr.Group:
+    return zarr.open_group(location.url, mode="w-", storage_options=location.options)
+
+
+def open_store(location: Location) -> zarr.Group | zarr.Array:
+    try:
+        return zarr.open(location.url, mode="r", storage_options=location.options)
+    except (FileNotFoundError, ValueError) as error:
+        raise InputError(f"{location} is not a complete Zarr store") from error
+
+
+def create_array(
+    group: zarr.Group,
+    name: str,
+    like: np.ndarray,
+    sizes: tuple[int, ...],
+    dimensions: tuple[str, ...] | None = None,
+    attributes: dict[str, Any] | None = None,
+) -> zarr.Array:
+    """An array with one checksummed chunk for each block, so that no chunk has two writers."""
+    is_text = like.dtype.kind in "OTU"
+    array = group.create_array(
+        name,
+        shape=(sum(sizes), *like.shape[1:]),
+        chunks=tuple(max(length, 1) for length in (sizes[0], *like.shape[1:])),
+        dtype=str if is_text else like.dtype,
+        # Compression saves under a tenth on measured numbers and triples the time to read them.
+        compressors=ZstdCodec(level=1, checksum=True) if is_text else Crc32cCodec(),
+        dimension_names=dimensions,
+        attributes={_COMPLETE: True, **(attributes or {})},
+    )
+    return array.with_config({"write_empty_chunks": True})
+
+
+def write_rows(values: np.ndarray, span: range, array: zarr.Array) -> None:
+    array[span.start : span.stop] = values
+
+
+def read_rows(span: range, array: zarr.Array) -> np.ndarray:
+    if array.attrs.get(_COMPLETE):
+        path = StorePath(_NoMissingChunks(array.store), array.path)
+        array = zarr.Array(zarr.AsyncArray(array.metadata, path))
+    try:
+        return array[span.start : span.stop]
+    except InputError:
+        raise
+    except (ValueError, RuntimeError) as error:  # What the codecs raise.
+        raise InputError(
+            f"{array.store_path} is damaged in rows {span.start} to {span.stop - 1}: {error}"
+        ) from error
+
+
+def stored_sizes(array: zarr.Array) -> tuple[int, ...]:
+    """Whole chunks (or shards), with small ones taken several at a time."""
+    n_rows, chunk_rows = array.shape[0], (array.shards or array.chunks)[0]
+    wanted = block_sizes(n_rows, int(np.prod(array.shape[1:])))[0]
+    return even_sizes(n_rows, chunk_rows * max(1, wanted // chunk_rows))
+
+
+def array_blocks(array: zarr.Array, sizes: tuple[int, ...] | None = None) -> Blocks:
+    return Blocks.of_spans(sizes or stored_sizes(array)).map(read_rows, array=array)

@@ -1,0 +1,95 @@
+"""Memory limits, and scratch storage for what does not fit them."""
+
+import tempfile
+import uuid
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import psutil
+from dask.utils import parse_bytes
+
+from dwsl.engine import executor
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.location import Location
+from dwsl.errors import InputError
+
+_KEPT_BYTES = 128 * 2**20
+_KEPT_SHARE_OF_LIMIT = 8
+
+
+class Workspace:
+    """Owns a scratch folder under ``work_dir``, made on first use and removed on ``close``."""
+
+    def __init__(self, work_dir: Any = None, memory_limit: int | str | None = None) -> None:
+        self._work_dir = work_dir
+        self._limit = None if memory_limit is None else _parse_limit(memory_limit)
+        self._folder: Location | None = None
+        self._remove: Any = None
+
+    @property
+    def memory(self) -> int:
+        """Bytes that one process may use."""
+        if self._limit:
+            return self._limit
+        if client := executor.active_client():
+            workers = client.scheduler_info(n_workers=-1)["workers"].values()
+            if limits := [worker["memory_limit"] for worker in workers if worker["memory_limit"]]:
+                return min(limits)
+        return psutil.virtual_memory().total
+
+    @property
+    def budget(self) -> int:
+        """Bytes of intermediate rows that may stay in memory between passes."""
+        return self._limit // _KEPT_SHARE_OF_LIMIT if self._limit else _KEPT_BYTES
+
+    def new_location(self, suffix: str) -> Location:
+        if self._folder is None:
+            parent = Location.of(self._work_dir or tempfile.gettempdir())
+            self._folder = parent / f"dwsl-{uuid.uuid4().hex}"
+            self._folder.make_folder(private=True)  # It holds users' rows, often in a shared place.
+            self._remove = weakref.finalize(self, self._folder.remove)
+        return self._folder / f"{uuid.uuid4().hex}{suffix}"
+
+    def keep(self, blocks: Blocks, like: np.ndarray) -> Blocks:
+        """Compute arrays once for later passes: in memory if they fit, otherwise in Zarr."""
+        n_bytes = blocks.n_rows * like.itemsize * int(np.prod(like.shape[1:]))
+        # Workers spill to their own disks, and may not see this machine's temporary folder.
+        left_to_workers = self._work_dir is None and executor.active_client()
+        if not blocks.lazy or n_bytes <= self.budget or left_to_workers:
+            return blocks.persist()
+        from dwsl.engine import cluster, stores
+
+        location = self.new_location(".zarr")
+        array = stores.create_array(stores.create_group(location), "rows", like, blocks.sizes)
+        cluster.require_visible(location)
+        blocks.map(stores.write_rows, blocks.spans, array=array).collect()
+        # Lazy results refer to the workspace, so the folder outlives a discarded estimator.
+        return stores.array_blocks(array, blocks.sizes).map(_held, by=self)
+
+    def close(self) -> None:
+        if self._remove:
+            self._remove()
+        self._folder = self._remove = None
+
+    def __enter__(self) -> "Workspace":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy does not own the folder."""
+        return self.__dict__ | {"_folder": None, "_remove": None}
+
+
+def _held(block: Any, by: Workspace) -> Any:
+    return block
+
+
+def _parse_limit(limit: int | str) -> int:
+    with suppress(ValueError):
+        if (n_bytes := parse_bytes(limit)) > 0:
+            return n_bytes
+    raise InputError(f"memory_limit must be a size such as '4GB', not {limit!r}")

@@ -1,0 +1,21 @@
+"""Errors that users can act on, and the phrases that they share."""
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """The data or the options are at fault. The message names the cause and the remedy."""
+
+
+class ClusterError(RuntimeError):
+    """The Dask cluster cannot do the job."""
+
+
+def row_name(row: int) -> str:
+    return f"row {row} (counting from 0)"
+
+
+def listing(values: Iterable[object], most: int = 30) -> str:
+    names = [str(value) for value in values]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

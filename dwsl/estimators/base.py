@@ -1,0 +1,154 @@
+"""What all the estimators share: features in, row results out, scratch storage and saving."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.inputs import as_rows
+from dwsl.engine.results import Results
+from dwsl.engine.workspace import Workspace
+from dwsl.errors import InputError
+from dwsl.features.encoding import Encoding
+from dwsl.features.scan import Moments, Names, require_finite
+
+RowResults = dict[str, np.ndarray]
+
+
+class Estimator(BaseEstimator):
+    """A fitted estimator is ``encoding_``, ``model_`` and ``summary_``: nothing of size n.
+
+    Results for the rows that it was fitted on stay until the next fit or ``close``.
+    """
+
+    model_type: ClassVar[Any]
+    parameter_type: ClassVar[Any] = Any  # Any dataclasses that a saved parameter may be.
+    random_state: Any
+    work_dir: Any
+    memory_limit: Any
+    encoding_: Encoding
+    model_: Any
+    summary_: dict[str, Any]
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.encoding_.n_inputs
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self.encoding_.names is None:
+            raise AttributeError("the features have no names")
+        return np.array(self.encoding_.names, dtype=object)
+
+    @property
+    def transduction_(self) -> Any:
+        """The best estimate for each row of ``X``, its own label included."""
+        return self.fitted_results().array("prediction")
+
+    def predict(self, X: Any) -> Any:
+        return self.results(X).array("prediction")
+
+    def results(self, X: Any) -> Results:
+        """Every output column for new rows, from one read of them."""
+        self._require_fitted()
+        return self._map_rows(X, self.model_.predict)
+
+    def fitted_results(self) -> Results:
+        """Every output column for the rows that were fitted."""
+        return self._kept("results")
+
+    def save(self, path: Any, *, overwrite: bool = False) -> None:
+        """Write the model as arrays and JSON, for ``dwsl.load``."""
+        from dwsl.io.models import save_model
+        from dwsl.io.publish import Destination
+
+        self._require_fitted()
+        save_model(self, Destination(path, overwrite))
+
+    def close(self) -> None:
+        """Free the fitted rows' results, in memory, on the cluster and under ``work_dir``."""
+        if workspace := self.__dict__.pop("_fitted_rows", {}).get("workspace"):
+            workspace.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    @contextmanager
+    def _fitting(self) -> Iterator[dict[str, Any]]:
+        """Yields a dict for what is kept of the rows. A failed fit leaves the last one in place."""
+        kept: dict[str, Any] = {"workspace": Workspace(self.work_dir, self.memory_limit)}
+        try:
+            yield kept
+        except BaseException:
+            kept["workspace"].close()
+            raise
+        self.close()
+        self._fitted_rows = kept
+
+    def _kept(self, name: str) -> Any:
+        self._require_fitted()
+        if not hasattr(self, "_fitted_rows"):
+            raise AttributeError("a loaded or closed model keeps nothing for each fitted row")
+        return self._fitted_rows[name]
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
+
+    def _features(self, X: Any, encoding: Encoding | None = None) -> tuple[Encoding, Blocks]:
+        rows = as_rows(X)
+        if sparse.issparse(rows.like):
+            raise InputError(f"{type(self).__name__} needs dense features, and X is sparse")
+        encoding = encoding or Encoding.learn(rows)
+        return encoding, encoding.apply(rows, type(self).__name__)
+
+    def _map_rows(self, X: Any, predict: Callable[[np.ndarray], RowResults]) -> Results:
+        _, features = self._features(X, self.encoding_)
+        names = self.encoding_.outputs
+        blocks = features.map(_predict_block, features.spans, predict=predict, names=names)
+        # Only lazy results need their types before they are computed.
+        like = predict(np.empty((0, len(names)))) if blocks.lazy else {}
+        return Results(blocks, like).settled()
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, numbers.Integral) and int(self.random_state) >= 0:
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+
+def _predict_block(X: Any, span: range, predict: Callable[[Any], Any], names: Names) -> RowResults:
+    return predict(require_finite(X, span, names))
+
+
+def feature_summary(encoding: Encoding, moments: Moments, n_rows: int) -> dict[str, Any]:
+    return {
+        "rows": n_rows,
+        "features": encoding.names or encoding.n_inputs,
+        "missing_values": int((n_rows - moments.count).sum()),
+    }
+
+
+def require_positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise InputError(f"{name} must be a positive number, not {value!r}")
+    return float(value)

@@ -1,0 +1,1 @@
+"""From the columns that users have to a standardised numeric matrix."""

@@ -1,0 +1,114 @@
+"""The kinds of feature column. Each turns its cells into a fixed number of numeric columns."""
+
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dwsl.errors import InputError, row_name
+from dwsl.features.text import OR_CATEGORICAL, tidy, to_dates, to_numbers
+
+MOST_INDICATORS = 64
+_HASH_BITS = 8
+
+
+@dataclass(frozen=True)
+class Number:
+    name: str
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.name]
+
+    def encode(self, cells: Any, first_row: int) -> np.ndarray:
+        if pa.types.is_duration(cells.type):
+            return (cells.to_numpy() / np.timedelta64(1, "s"))[:, None]
+        if pa.types.is_time(cells.type):
+            return (cells.cast(pa.time64("ns")).cast(pa.int64()).to_numpy() / 1e9)[:, None]
+        if cells.type != pa.float32():
+            cells = to_numbers(cells, self.name, first_row, OR_CATEGORICAL)
+        return cells.to_numpy()[:, None]
+
+
+@dataclass(frozen=True)
+class Category:
+    """An indicator for each common value. If there are more values, the rest are hashed."""
+
+    name: str
+    values: tuple[str, ...]
+    hashed: bool
+
+    @property
+    def outputs(self) -> list[str]:
+        bits = [f"{self.name}#{bit}" for bit in range(_HASH_BITS * self.hashed)]
+        return [f"{self.name}={value}" for value in self.values] + bits
+
+    def encode(self, cells: Any, first_row: int) -> np.ndarray:
+        distinct = pc.unique(cells := pc.cast(cells, pa.large_string()))
+        known = {value: j for j, value in enumerate(self.values)}
+        codes = np.zeros((len(distinct), len(self.outputs)), np.float32)
+        for code, value in zip(codes, tidy(distinct).to_pylist(), strict=True):
+            if value in known:
+                code[known[value]] = 1
+            elif self.hashed and value is not None:
+                bits = zlib.crc32(value.encode()) >> np.arange(_HASH_BITS) & 1
+                code[len(known) :] = bits - 0.5
+        return codes[pc.index_in(cells, distinct).to_numpy()]
+
+
+@dataclass(frozen=True)
+class Date:
+    """The moment itself, and its place in the day, the week and the year."""
+
+    name: str
+    spelling: str = "ISO8601"
+
+    @property
+    def outputs(self) -> list[str]:
+        return [f"{self.name}{part}" for part in ("", ".hour", ".weekday", ".day_of_year")]
+
+    def encode(self, cells: Any, first_row: int) -> np.ndarray:
+        dates, day = to_dates(cells, self.name, first_row, self.spelling), np.timedelta64(1, "D")
+        days, midnight = (dates - np.datetime64(0, "D")) / day, dates.astype("datetime64[D]")
+        hour = (dates - midnight) / np.timedelta64(1, "h")
+        weekday = (np.floor(days) + 3) % 7  # 1970-01-01 was a Thursday.
+        return np.column_stack([days, hour, weekday, (midnight - dates.astype("M8[Y]")) / day])
+
+
+@dataclass(frozen=True)
+class Vector:
+    """A list of numbers in each cell, such as an embedding."""
+
+    name: str
+    length: int
+
+    @property
+    def outputs(self) -> list[str]:
+        return [f"{self.name}[{j}]" for j in range(self.length)]
+
+    def encode(self, cells: Any, first_row: int) -> np.ndarray:
+        if not is_list(cells.type):
+            raise InputError(f"column {self.name!r} should hold lists of {self.length} numbers")
+        lengths = pc.list_value_length(cells)
+        if (row := pc.index(pc.not_equal(lengths, self.length), True).as_py()) >= 0:
+            raise InputError(
+                f"column {self.name!r} holds lists of {self.length} numbers, "
+                f"but {row_name(first_row + row)} has {lengths[row]}"
+            )
+        values = Number(self.name).encode(pc.list_flatten(cells), first_row)
+        values = values.reshape(-1, self.length)
+        if not cells.null_count:
+            return values
+        filled = np.full((len(cells), self.length), np.nan, values.dtype)
+        filled[cells.is_valid().to_numpy()] = values
+        return filled
+
+
+Column = Number | Category | Date | Vector
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

@@ -1,0 +1,105 @@
+"""The first read of the features: validate them, measure each column and keep a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.progress import stage
+from dwsl.engine.rows import join_rows
+from dwsl.errors import InputError, row_name
+from dwsl.kernels.moments import has_infinity, shifted_sums
+from dwsl.kernels.tiles import standardise
+
+Names = Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Each column's count of values, mean, and sum of squared deviations."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> Moments:
+        shift, (count, total, squares) = shifted_sums(X)
+        with np.errstate(invalid="ignore", over="ignore"):
+            offset = total / np.maximum(count, 1)
+            return cls(count, shift + offset, np.maximum(squares - total * offset, 0))
+
+    def __add__(self, other: Moments) -> Moments:
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / np.maximum(count, 1)
+        squares = self.squares + other.squares + gap**2 * self.count * share
+        return Moments(count, self.mean + gap * share, squares)
+
+    @property
+    def std(self) -> np.ndarray:
+        return np.sqrt(self.squares / np.maximum(self.count, 1))
+
+
+@dataclass(frozen=True)
+class Scaler:
+    mean: np.ndarray
+    inverse_scale: np.ndarray  # 0 for a constant column, which then never counts.
+
+    @classmethod
+    def of(cls, moments: Moments, each_column: bool = True) -> Scaler:
+        """Without ``each_column``, one common scale keeps the geometry and float32's range."""
+        std = moments.std
+        # A column that varies only in its last bits is a constant with rounding errors.
+        varies = std > 4 * np.finfo(float).eps * np.abs(moments.mean)
+        scale = std if each_column else np.full_like(std, std.max())
+        return cls(moments.mean, np.divide(1, scale, out=np.zeros_like(std), where=varies))
+
+    @classmethod
+    def identity(cls, width: int) -> Scaler:
+        return cls(np.zeros(width), np.ones(width))
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return standardise(X, self.mean, self.inverse_scale)
+
+
+def scan(features: Blocks, names: Names, *picks: Blocks) -> tuple[Moments, list[np.ndarray]]:
+    """The moments of all rows, and for each of ``picks`` (row numbers within blocks) those rows."""
+    with stage("scan"):
+        scanned = features.map(_scan_block, features.spans, *picks, names=names)
+        moments, *samples = scanned.reduce(add_each)
+        return moments, [join_rows(parts) for parts in samples]
+
+
+def _scan_block(X: np.ndarray, span: range, *picks: np.ndarray, names: Names) -> tuple[object, ...]:
+    moments = Moments.of(X)
+    if not (finite := np.isfinite(moments.mean + moments.squares)).all():
+        require_finite(X, span, names)
+        raise InputError(
+            f"column {names[int(finite.argmin())]!r} is too large to square; rescale it"
+        )
+    return moments, *([X.take(rows, axis=0)] for rows in picks)
+
+
+def require_finite(X: np.ndarray, span: range, names: Names) -> np.ndarray:
+    if has_infinity(X):
+        row, column = np.argwhere(np.isinf(X))[0]
+        raise InputError(
+            f"X has an infinite value in {row_name(span[row])}, column {names[column]!r}; "
+            "replace it with a number, or leave it missing"
+        )
+    return X
+
+
+def pick_uniformly(features: Blocks, size: int, seed: int) -> Blocks:
+    """About ``size`` rows. Each block is seeded by its place, so a rerun picks the same ones."""
+    return features.spans.map(_pick, share=min(1.0, size / features.n_rows), seed=seed)
+
+
+def _pick(span: range, share: float, seed: int) -> np.ndarray:
+    count = int(span.stop * share + 0.5) - int(span.start * share + 0.5)
+    return np.sort(
+        np.random.default_rng([seed, span.start]).choice(len(span), count, replace=False)
+    )

@@ -1,0 +1,158 @@
+"""Cells of text as numbers, dates or categories."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dwsl.engine.inputs import as_cells, columns_of
+from dwsl.errors import InputError, row_name
+
+# In lower case. The first kind is missing in any column; the second could be a class's name.
+BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "?", "\\n")
+_NO_VALUE = (*BLANKS, "none", "nil", "missing", "-", "--", "\u2013", "\u2014", ".")
+NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
+_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d|\d{4})|[a-z]{3,9} \d\d?, \d{4})($|[ t]\d)"  # noqa: E501
+
+OR_CATEGORICAL = ", or declare the column categorical"
+
+_MOST_TRACKED = 50_000
+_FEWEST_ROWS_TO_CALL_UNIQUE = 20
+_MOST_NUMERIC_CODES = 20
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or kind == pa.string_view()
+
+
+def tidy(cells: Any, missing: tuple[str, ...] = _NO_VALUE) -> Any:
+    """Cells as trimmed text, and null where they say that there is no value."""
+    text = pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string()))
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
+
+
+def _number_spelling(text: Any) -> Any:
+    lowered = pc.replace_substring(pc.utf8_lower(text), "\u2212", "-")
+    return pc.if_else(
+        pc.equal(lowered, "true"), "1", pc.if_else(pc.equal(lowered, "false"), "0", lowered)
+    )
+
+
+def _is_number(spelling: Any) -> Any:
+    return pc.match_substring_regex(spelling, f"^{NUMBER}$")
+
+
+def to_numbers(cells: Any, name: str, first_row: int, remedy: str = "") -> Any:
+    """Any column as float64. A cell that is neither a number nor missing is an error."""
+    try:
+        return pc.cast(cells, pa.float64(), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = tidy(cells)
+    spelling = _number_spelling(text)
+    if (row := pc.index(_is_number(spelling), False).as_py()) >= 0:
+        raise InputError(
+            f"column {name!r} holds numbers, but {row_name(first_row + row)} is "
+            f"{text[row].as_py()!r}; correct or empty that cell{remedy}"
+        )
+    return pc.cast(spelling, pa.float64())
+
+
+def as_floats(block: Any, name: str, span: range) -> np.ndarray:
+    """Any dense block as rows x columns of floats, with NaN for every kind of missing value."""
+    if isinstance(block, np.ndarray) and block.dtype.kind in "fiubc":
+        if block.dtype.kind == "c":
+            raise InputError("Complex data not supported")
+        values = block if block.dtype.kind == "f" else block.astype(np.float64)
+        return values if values.ndim == 2 else values[:, None]
+    columns = [to_numbers(as_cells(cells), name, span.start) for cells in columns_of(block)]
+    return np.column_stack([cells.to_numpy() for cells in columns])
+
+
+def to_dates(cells: Any, name: str, first_row: int, spelling: str) -> np.ndarray:
+    """Any column of dates as datetime64, in UTC if it has a time zone."""
+    if pa.types.is_temporal(cells.type):
+        return pc.cast(cells, pa.timestamp("us"), safe=False).to_numpy()
+    text = tidy(cells).to_pandas()
+    dates = _parse_dates(text, "ISO8601")
+    if spelling != "ISO8601":
+        dates = dates.fillna(_parse_dates(text, spelling))
+    if len(unread := np.flatnonzero(dates.isna() & text.notna())):
+        raise InputError(
+            f"column {name!r} holds dates, but {row_name(first_row + unread[0])} is "
+            f"{text.iloc[unread[0]]!r}; write dates as 2024-01-31"
+        )
+    return dates.dt.tz_localize(None).to_numpy("datetime64[us]")
+
+
+def _parse_dates(text: pd.Series, spelling: str) -> pd.Series:
+    return pd.to_datetime(text, format=spelling, errors="coerce", utc=True)
+
+
+@dataclass(frozen=True)
+class TextProfile:
+    """What a column of text holds. Profiles of blocks add up to the column's."""
+
+    counts: Counter[str]  # The commonest values only.
+    filled: int
+    numbers: int
+    dates: int
+
+    @classmethod
+    def of(cls, cells: Any) -> TextProfile:
+        values, counts = pc.value_counts(tidy(cells).drop_null()).flatten()
+        dates = pc.match_substring_regex(values, _DATE, ignore_case=True)
+        common = pc.array_sort_indices(counts, order="descending")[:_MOST_TRACKED]
+        tracked = zip(values.take(common).to_pylist(), counts.take(common).to_pylist(), strict=True)
+        parts = counts, counts.filter(_is_number(_number_spelling(values))), counts.filter(dates)
+        return cls(Counter(dict(tracked)), *(pc.sum(part).as_py() or 0 for part in parts))
+
+    def __add__(self, other: TextProfile) -> TextProfile:
+        return TextProfile(
+            Counter(dict((self.counts + other.counts).most_common(_MOST_TRACKED))),
+            self.filled + other.filled,
+            self.numbers + other.numbers,
+            self.dates + other.dates,
+        )
+
+    def kind(self) -> Literal["number", "date", "category"]:
+        """Numbers with a few words are numbers, so that the words are reported as mistakes."""
+        words = self.filled - self.numbers
+        are_strays = words <= max(1, self.filled // 10) or len(self.counts) > _MOST_NUMERIC_CODES
+        if words == 0 or (self.numbers > words and are_strays):
+            return "number"
+        return "date" if self.dates > self.filled / 2 else "category"
+
+    def is_nearly_unique(self) -> bool:
+        repeats = sum(self.counts.values()) - len(self.counts)
+        singles = sum(count == 1 for count in self.counts.values())
+        is_sparse = singles > 0.9 * len(self.counts) and repeats < 0.1 * self.filled
+        return self.filled >= _FEWEST_ROWS_TO_CALL_UNIQUE and is_sparse
+
+    def date_spelling(self, name: str) -> str:
+        """The format that reads the most dates. Day and month must not be interchangeable."""
+        text = pd.Series(list(self.counts))
+        with warnings.catch_warnings(action="ignore"):
+            guesses = {
+                pd.tseries.api.guess_datetime_format(value, dayfirst=day_first)
+                for value in text[:20]
+                for day_first in (False, not value[:4].isdigit())
+            }
+        readings = {
+            each: _parse_dates(text, each) for each in ["ISO8601", *sorted(guesses - {None})]
+        }
+        best = max(readings, key=lambda each: readings[each].count())
+        for reading in readings.values():
+            differs = (reading != readings[best]) & reading.notna()
+            if reading.count() == readings[best].count() and differs.any():
+                raise InputError(
+                    f"column {name!r} has dates such as {text[differs].iloc[0]!r}, where the day "
+                    "and the month could be either way round; write dates as 2024-01-31"
+                )
+        return best

@@ -1,0 +1,1 @@
+"""The cluster ensemble, its low-rank graph and the Woodbury solve."""

@@ -1,0 +1,86 @@
+"""Mini-batch k-means for all the partitions of an ensemble at once."""
+
+import numpy as np
+
+from dwsl.engine import progress
+from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.rows import even_sizes
+from dwsl.features.scan import Scaler
+from dwsl.graph.ensemble import Ensemble
+from dwsl.graph.packing import Packing, by_word
+from dwsl.kernels import membership
+from dwsl.kernels.nearest import seed_rows
+from dwsl.kernels.tiles import QUAD, as_tiles
+
+_ROUNDS = 12
+_BATCHES = 4
+_BATCH_ROWS_PER_CLUSTER = 64
+_FEWEST_BATCH_ROWS = 2048
+_MOST_SAMPLE_VALUES = 32_000_000
+_SEEDING_ROWS_PER_CLUSTER = 16
+_FEWEST_SEEDING_ROWS = 1024
+_PRODUCTS_WORTH_A_TASK = 30_000_000
+_MOST_TASKS = 8
+
+
+def sample_size(n_clusters: tuple[int, ...], width: int) -> int:
+    wanted = _BATCHES * _batch_rows(n_clusters)
+    return min(wanted, max(_MOST_SAMPLE_VALUES // width, 4 * max(n_clusters)))
+
+
+def fit_ensemble(sample: np.ndarray, n_clusters: tuple[int, ...], seed: int) -> Ensemble:
+    """Cluster standardised rows. In each round the workers return sums, and the centroids move."""
+    rng = np.random.default_rng(seed)
+    sample = sample.take(rng.permutation(len(sample)), axis=0)
+    with progress.stage("cluster"):
+        with progress.unwatched():
+            centroids = _seeds(sample, n_clusters, rng)
+            parts = np.array_split(sample, max(1, round(len(sample) / _batch_rows(n_clusters))))
+            batches = [_spread(part, sum(n_clusters)) for part in parts]
+        seen, packing = np.zeros(len(centroids)), Packing(n_clusters)
+        for number in range(_ROUNDS):
+            with progress.unwatched():
+                batch = batches[number % len(batches)]
+                totals = batch.map(_centroid_sums, ensemble=Ensemble(centroids, packing))
+                counts, sums = totals.reduce(add_each)
+            # Early rounds forget the past and move fast. The last ones average over all batches.
+            seen = counts + (seen if number > _ROUNDS - len(batches) else 0)
+            shift = (sums - counts[:, None] * centroids) / np.maximum(seen, 1)[:, None]
+            centroids = centroids + shift
+            progress.advance(number + 1, _ROUNDS)
+    return Ensemble(centroids, Packing.tightest(n_clusters))
+
+
+def _batch_rows(n_clusters: tuple[int, ...]) -> int:
+    return max(_BATCH_ROWS_PER_CLUSTER * max(n_clusters), _FEWEST_BATCH_ROWS)
+
+
+def _task_count(products: int) -> int:
+    """A power of two, which shares evenly among threads."""
+    return 1 << (int(np.clip(products // _PRODUCTS_WORTH_A_TASK, 1, _MOST_TASKS)).bit_length() - 1)
+
+
+def _spread(batch: np.ndarray, m: int) -> Blocks:
+    rows = -(-len(batch) // _task_count(batch.size * m))
+    return Blocks.of(batch).reblock(even_sizes(len(batch), rows)).persist()
+
+
+def _centroid_sums(batch: np.ndarray, ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray]:
+    cells = by_word(ensemble.cells(batch, Scaler.identity(batch.shape[1])))
+    offsets, rows = ensemble.packing.offsets, np.arange(len(batch))
+    return membership.count(cells, offsets), membership.scatter(cells, offsets, rows, batch)
+
+
+def _seeds(sample: np.ndarray, n_clusters: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    rows = sample[: max(_SEEDING_ROWS_PER_CLUSTER * max(n_clusters), _FEWEST_SEEDING_ROWS)]
+    draws = [rng.random((k, 2 * QUAD)) for k in n_clusters]
+    tasks = min(_task_count(2 * QUAD * rows.size * sum(n_clusters)), len(draws))
+    shares = [[draws[part] for part in share] for share in np.array_split(range(len(draws)), tasks)]
+    chosen = Blocks.of_values(shares, map(len, shares)).map(_seed_partitions, rows=rows).reduce()
+    return rows[np.concatenate(chosen)].astype(np.float64)
+
+
+def _seed_partitions(draws: list[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    tiles = as_tiles(rows)
+    norms = np.einsum("tjl,tjl->tl", tiles, tiles).ravel()
+    return [seed_rows(tiles, norms, len(rows), uniforms) for uniforms in draws]

@@ -1,0 +1,75 @@
+"""WSR-LRCM (Berikov and Litvinenko) as a case of the general Woodbury solve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dwsl.engine.blocks import Blocks
+from dwsl.features.scan import Scaler
+from dwsl.graph import woodbury
+from dwsl.graph.ensemble import Ensemble
+from dwsl.graph.woodbury import Anchors, Graph, Solution
+from dwsl.weak.measurements import Measurements, Targets
+
+
+@dataclass(frozen=True)
+class TargetGroup:
+    """Targets that are labelled on the same rows. The right-hand sides are [y, s]."""
+
+    targets: np.ndarray
+    centre: np.ndarray  # Of each right-hand side.
+
+    def anchors(self, labels: Measurements) -> Anchors:
+        rows, value, std = labels.rows, labels.value, labels.std
+        if len(self.targets) < value.shape[1]:
+            own = ~np.isnan(value[:, self.targets[0]])
+            rows, value, std = rows[own], value[own][:, self.targets], std[own][:, self.targets]
+        sides = np.concatenate([value.T, std.T]) - self.centre[:, None]
+        return Anchors(rows, sides.T)
+
+
+@dataclass(frozen=True)
+class LRCMModel:
+    scaler: Scaler
+    ensemble: Ensemble
+    weights: np.ndarray
+    gamma: float
+    target_shape: tuple[int, ...]
+    groups: tuple[TargetGroup, ...]
+    solutions: tuple[Solution, ...]
+
+    def predict(self, X: np.ndarray) -> dict[str, np.ndarray]:
+        return self.evaluate(self.ensemble.cells(X, self.scaler))
+
+    def evaluate(
+        self, cells: np.ndarray, labels: Measurements | None = None
+    ) -> dict[str, np.ndarray]:
+        """a* and sigma* for rows with these cells."""
+        mean: dict[int, np.ndarray] = {}
+        std: dict[int, np.ndarray] = {}
+        for group, solution in zip(self.groups, self.solutions, strict=True):
+            sides = solution(cells, group.anchors(labels) if labels else None)
+            sides += group.centre[:, None]
+            k = len(group.targets)
+            mean.update(zip(group.targets, sides[:k], strict=True))
+            # Adding the centre back can leave a rounding error below 0.
+            std.update(zip(group.targets, np.maximum(sides[k:], 0, out=sides[k:]), strict=True))
+        return {"prediction": self._stack(mean), "label_std": self._stack(std)}
+
+    def _stack(self, columns: dict[int, np.ndarray]) -> np.ndarray:
+        if not self.target_shape:
+            return columns[0]
+        return np.column_stack([columns[target] for target in sorted(columns)])
+
+
+def solve_targets(
+    cells: Blocks, targets: Targets, graph: Graph, center: bool
+) -> tuple[tuple[TargetGroup, ...], tuple[Solution, ...]]:
+    groups = tuple(
+        TargetGroup(each, center * np.append(targets.value.mean[each], targets.std.mean[each]))
+        for each in targets.patterns()
+    )
+    solutions = (woodbury.solve(cells, targets.blocks.map(each.anchors), graph) for each in groups)
+    return groups, tuple(solutions)

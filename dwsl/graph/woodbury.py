@@ -1,0 +1,125 @@
+"""Spread labels over the ensemble's low-rank graph.
+
+With label weights c (0 on unlabelled rows), node weights v and cluster weights k, let
+A = diag(v) Z diag(sqrt k), B = c + ridge * v and G = B + (the row sums of A A'). This module solves
+
+    (G - A A') a = c * y
+
+for any number of columns of y, through an m x m system. The paper has c = v = 1, k = 2 gamma w and
+ridge = beta.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from dask.utils import format_bytes
+
+from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.executor import run_centrally
+from dwsl.engine.progress import stage
+from dwsl.errors import InputError
+from dwsl.graph.core import solve_core
+from dwsl.graph.packing import Packing, by_word
+from dwsl.kernels import membership
+
+_CORES_IN_MEMORY = 12  # Running tasks, the reduction tree's pending inputs, and the solve's copies.
+_ROWS_PER_CORE_ENTRY = 0.25
+_MOST_ROWS_PER_TASK = 2**21
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """The labelled rows of one block."""
+
+    rows: np.ndarray
+    values: np.ndarray  # y: rows x right-hand sides.
+    label_weight: np.ndarray | float = 1.0  # c
+    node_weight: np.ndarray | float = 1.0  # v
+
+
+@dataclass(frozen=True)
+class Graph:
+    packing: Packing
+    pull: np.ndarray  # k Z'v: how hard each cluster draws a member towards its mean.
+    ridge: float
+    unlabelled_weight: float = 1.0  # v on unlabelled rows.
+
+
+@dataclass(frozen=True)
+class Solution:
+    """All that is needed to evaluate the solution on any row, new or old."""
+
+    tables: np.ndarray  # For each cell: its clusters' pull, then their pull times their means.
+    offsets: np.ndarray
+    ridge: float
+
+    def __call__(self, cells: np.ndarray, anchors: Anchors | None = None) -> np.ndarray:
+        """Right-hand sides x rows. Without anchors, rows are unlabelled and join no cluster."""
+        sums = membership.gather(by_word(cells), self.offsets, self.tables)
+        stiffness, values = sums[0], sums[1:]
+        stiffness += self.ridge
+        values /= stiffness
+        if anchors is not None:
+            c, rows = anchors.label_weight, anchors.rows
+            own_share = c / (c + anchors.node_weight * stiffness[rows])
+            for column, labels in zip(values, anchors.values.T, strict=True):
+                column[rows] += own_share * (labels - column[rows])
+        return values
+
+
+def require_memory_for(m: int, memory: int) -> None:
+    if (needed := _CORES_IN_MEMORY * 8 * m * m) > memory:
+        most = int((memory / (8 * _CORES_IN_MEMORY)) ** 0.5)
+        raise InputError(
+            f"{m} clusters in all need {format_bytes(needed)} of memory for the Woodbury core, and "
+            f"the limit is {format_bytes(memory)}; use at most {most} clusters in all"
+        )
+
+
+def cluster_sizes(cells: Blocks, packing: Packing) -> np.ndarray:
+    return packing.expansion.T @ cells.map(_count, offsets=packing.offsets).reduce()
+
+
+def _count(cells: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return membership.count(by_word(cells), offsets)
+
+
+def solve(cells: Blocks, anchors: Blocks, graph: Graph) -> Solution:
+    expansion = graph.packing.expansion
+    with stage("reduce"):
+        # A large core is accumulated over several blocks, or adding cores would cost the most.
+        rows = min(_ROWS_PER_CORE_ENTRY * expansion.shape[0] ** 2, _MOST_ROWS_PER_TASK)
+        count = max(1, min(int(rows // cells.sizes[0]), len(cells.sizes) // 4))
+        parts = cells.bundled(count).map(_core_terms, anchors.bundled(count), graph=graph)
+        upper, sums = parts.reduce(add_each)
+    with stage("solve"):
+        by_cell = upper + np.triu(upper, 1).T
+        shared = by_cell if expansion.nnz == len(upper) else expansion.T @ by_cell @ expansion
+        sums = expansion.T @ sums
+        leak = sums[:, 0] + graph.ridge * shared.diagonal()
+        means = run_centrally(
+            solve_core, shared, leak, sums[:, 1:], graph.pull, n_bytes=shared.nbytes
+        )
+    tables = expansion @ (graph.pull[:, None] * np.column_stack([np.ones(len(means)), means]))
+    return Solution(np.ascontiguousarray(tables.T), graph.packing.offsets, graph.ridge)
+
+
+def _core_terms(
+    cell_blocks: list[np.ndarray], anchor_blocks: list[Anchors], graph: Graph
+) -> tuple[np.ndarray, np.ndarray]:
+    """Z' diag(v^2 / G) Z, and Z' (v c [1, y] / G), over cells rather than clusters."""
+    offsets, pull = graph.packing.offsets, (graph.packing.expansion @ graph.pull)[None]
+    upper, sums = np.zeros((offsets[-1], offsets[-1])), 0
+    for block, anchors in zip(cell_blocks, anchor_blocks, strict=True):
+        cells, c, v = by_word(block), anchors.label_weight, anchors.node_weight
+        stiffness = membership.gather(cells, offsets, pull)[0]
+        stiffness += graph.ridge
+        share = v / (c + v * stiffness[anchors.rows])
+        weights = np.divide(graph.unlabelled_weight, stiffness, out=stiffness)
+        weights[anchors.rows] = v * share
+        membership.add_cooccurrence(cells, offsets, weights, upper)
+        sides = np.column_stack([c * share, anchors.values * (c * share)[:, None]])
+        sums = sums + membership.scatter(cells, offsets, anchors.rows, sides)
+    return upper, sums  # type: ignore[return-value]

@@ -1,0 +1,1 @@
+"""Tables and Zarr stores in, results and models out."""

@@ -1,0 +1,227 @@
+"""CSV files as one table. They are parsed once, into memory or into the workspace."""
+
+import gzip
+import itertools
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+from pyarrow import csv
+
+from dwsl.engine import cluster, progress
+from dwsl.engine.location import Location
+from dwsl.engine.workspace import Workspace
+from dwsl.errors import InputError
+from dwsl.features.names import plain_name
+from dwsl.features.text import OR_CATEGORICAL, TextProfile, to_numbers
+from dwsl.io.decimals import find_decimal, plain_numbers, quick_numbers
+from dwsl.io.dialect import Dialect, read_dialect
+from dwsl.io.table import Piece, PiecewiseTable, match_columns, require_distinct
+
+_READ_BYTES = 4 * 2**20
+_PIECE_BYTES = 16 * 2**20
+_CELLS_FOR_DECIMAL = 5000
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    verbatim: Collection[str] = ()  # Ids and class names: text, exactly as it is written.
+    undecided: Collection[str] = ()  # Numeric labels, which may also be text such as "<10".
+    unused: Collection[str] = ()
+    only: Collection[str] | None = None  # If given, every other column is unused.
+
+
+def open_csv(
+    title: str, files: list[Location], options: CsvOptions, workspace: Workspace
+) -> PiecewiseTable:
+    pieces: list[Piece] = []
+    sizes, kept_bytes, spilled = [], 0, None
+    with progress.stage("read CSV"):
+        reader = _Reader(files, options)
+        for table in _gathered(reader.batches()):
+            sizes.append(len(table))
+            kept_bytes += table.nbytes
+            if kept_bytes <= workspace.budget:
+                pieces.append(table.select)
+                continue
+            spilled = _Spilled(workspace.new_location(".arrow"), table.column_names)
+            pieces.append(spilled.holding(table))
+    if spilled:
+        cluster.require_visible(spilled.file)
+    return PiecewiseTable(title, reader.schema, pieces, sizes)
+
+
+@dataclass(frozen=True)
+class _Spilled:
+    file: Location
+    names: list[str]
+
+    def holding(self, table: pa.Table) -> "_Spilled":
+        with self.file.open("wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+        return self
+
+    def __call__(self, names: list[str]) -> pa.Table:
+        fields = sorted({self.names.index(name) for name in names})
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        with self.file.open() as source:
+            return pa.ipc.open_file(source, options=options).read_all().select(names)
+
+
+class _Reader:
+    """Every cell is read as text, so that no type is guessed from a column's first rows and lost.
+
+    Columns that start as numbers are converted at once. The rest are judged whole, later.
+    """
+
+    def __init__(self, files: list[Location], options: CsvOptions) -> None:
+        self._files, self._options = files, options
+        self._roles = {
+            plain_name(name): role
+            for role in ("only", "unused", "undecided", "verbatim")
+            for name in getattr(options, role) or ()
+        }
+        self._first = dialect, decimal = self._inspect(files[0])
+        fields = [
+            (name, pa.float64() if self._starts_numeric(name, cells, decimal) else pa.string())
+            for name, *cells in zip(dialect.names, *dialect.head, strict=True)
+            if name
+        ]
+        self.schema = pa.schema(fields)
+
+    def batches(self) -> Iterator[pa.Table]:
+        total, done = sum(file.fs.size(file.url) for file in self._files), 0
+        for number, file in enumerate(self._files):
+            dialect, decimal = self._inspect(file) if number else self._first
+            row = 0
+            with _explained(file, self._options.encoding), file.open() as raw:
+                for batch in self._text_batches(file, raw, dialect):
+                    yield self._typed(batch, decimal, row)
+                    row += len(batch)
+                    progress.advance(done + raw.tell(), total)
+            done += file.fs.size(file.url)
+
+    def _inspect(self, file: Location) -> tuple[Dialect, str]:
+        with _explained(file, self._options.encoding):
+            dialect = read_dialect(file, self._options.encoding)
+        require_distinct([name for name in dialect.names if name], file.url)
+        is_read = [self._role(name) in (None, "undecided") for name in dialect.names]
+        cells = (cell for row in dialect.head for cell in itertools.compress(row, is_read))
+        some = itertools.islice(cells, _CELLS_FOR_DECIMAL)
+        return dialect, self._options.decimal or find_decimal(some, dialect.delimiter, file.url)
+
+    def _role(self, name: str) -> str | None:
+        """None for a feature."""
+        role = self._roles.get(plain_name(name), "unused" if self._options.only else None)
+        return None if role == "only" else role
+
+    def _starts_numeric(self, name: str, cells: list[str], decimal: str) -> bool:
+        if self._role(name):
+            return False
+        text = pa.array([cell or None for cell in cells], pa.string())
+        with suppress(pa.ArrowInvalid):
+            return pc.cast(quick_numbers(text, decimal), pa.float64()).null_count < len(text)
+        profile = TextProfile.of(plain_numbers(text, decimal))
+        return profile.filled > 0 and profile.numbers == profile.filled
+
+    def _text_batches(self, file: Location, raw: Any, dialect: Dialect) -> Iterator[pa.RecordBatch]:
+        named = iter(
+            match_columns([name for name in dialect.names if name], self.schema.names, file.url)
+        )
+        names = [next(named) if name else "" for name in dialect.names]
+        if not dialect.has_rows:
+            return
+        decompress = compr[infer_compression(file.url)]
+        batches = csv.open_csv(
+            decompress(raw, mode="rb"),
+            csv.ReadOptions(
+                skip_rows=dialect.skipped_lines,
+                column_names=names,
+                encoding=self._options.encoding,
+                block_size=_READ_BYTES,
+            ),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char=dialect.quote,
+                escape_char=dialect.escape or False,
+                newlines_in_values=True,
+                # With one column, an empty line is an empty cell.
+                ignore_empty_lines=len(names) > 1,
+                invalid_row_handler=lambda row: (
+                    "error" if row.text.strip(f" \t\x1a{dialect.delimiter}") else "skip"
+                ),
+            ),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=self.schema.names,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        yield from (batch if len(names) == 1 else _without_blank_rows(batch) for batch in batches)
+
+    def _typed(self, batch: pa.RecordBatch, decimal: str, first_row: int) -> pa.Table:
+        columns = []
+        for field, cells in zip(self.schema, batch.columns, strict=True):
+            if field.type == pa.float64():
+                cells = _numbers(cells, field.name, decimal, first_row)
+            elif self._role(field.name) in (None, "undecided"):
+                cells = _plain_text(cells, decimal)
+            columns.append(cells)
+        return pa.table(columns, schema=self.schema)
+
+
+def _numbers(cells: Any, name: str, decimal: str, first_row: int) -> Any:
+    with suppress(pa.ArrowInvalid):
+        return pc.cast(quick_numbers(cells, decimal), pa.float64())
+    return to_numbers(plain_numbers(cells, decimal), name, first_row, OR_CATEGORICAL)
+
+
+def _plain_text(cells: Any, decimal: str) -> Any:
+    with suppress(pa.ArrowInvalid):
+        pc.cast(quick := quick_numbers(cells, decimal), pa.float64())
+        return quick
+    distinct, codes = (encoded := pc.dictionary_encode(cells)).dictionary, encoded.indices
+    return plain_numbers(distinct, decimal).take(codes)
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    if not all(cells.null_count for cells in batch.columns):
+        return batch
+    return batch.filter(reduce(pc.or_, (cells.is_valid() for cells in batch.columns)))
+
+
+def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    waiting: list[pa.Table] = []
+    for table in tables:
+        waiting.append(table)
+        if sum(each.nbytes for each in waiting) >= _PIECE_BYTES:
+            yield pa.concat_tables(waiting)
+            waiting = []
+    if waiting:
+        yield pa.concat_tables(waiting)
+
+
+@contextmanager
+def _explained(file: Location, encoding: str) -> Iterator[None]:
+    """Name the file in whatever is wrong with it."""
+    try:
+        yield
+    except LookupError as error:
+        raise InputError(f"there is no encoding called {encoding!r}") from error
+    except (UnicodeError, pa.ArrowInvalid, InputError, EOFError, gzip.BadGzipFile) as error:
+        if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
+            raise InputError(
+                f"{file} is not {encoding} text; name its encoding, as in --encoding cp1252 "
+                "or --encoding utf-16"
+            ) from error
+        problem = str(error).removeprefix("CSV parse error: ")
+        raise InputError(problem if file.url in problem else f"{file}: {problem}") from error

@@ -1,0 +1,93 @@
+"""Work out from its first lines how a CSV file is written."""
+
+import csv
+import io
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+from statistics import mode
+
+import duckdb
+
+from dwsl.engine.location import Location
+from dwsl.errors import InputError
+
+_HEAD_CHARACTERS = 2**18
+_FEWEST_HEAD_LINES = 50
+_MOST_HEAD_LINES = 2000
+_SNIFFED_LINES = 100
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str
+    escape: str | None
+    skipped_lines: int  # Titles and the header.
+    names: list[str]  # Empty for a column with no name, such as a saved index.
+    head: list[list[str]]  # The first rows' cells.
+    has_rows: bool
+
+
+def read_dialect(file: Location, encoding: str) -> Dialect:
+    lines = _head_lines(file, encoding)
+    if not "".join(lines).strip():
+        raise InputError(f"{file} is empty")
+    delimiter, quote, escape = _sniff(lines)
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, escapechar=escape)
+    try:
+        rows = [(row, reader.line_num) for row in reader if any(map(str.strip, row))]
+    except csv.Error as error:
+        raise InputError(
+            f"{file} is not a CSV file, or has a quote that is never closed"
+        ) from error
+    if not rows:
+        raise InputError(f"{file} is empty")
+    place = _header_place([row for row, _ in rows])
+    (header, skipped), body = rows[place], [row for row, _ in rows[place + 1 :]]
+    names = _names(header, body)
+    head = [row for row in body if len(row) == len(names)]
+    return Dialect(delimiter, quote, escape, skipped, names, head, any(lines[skipped:]))
+
+
+def _head_lines(file: Location, encoding: str) -> list[str]:
+    with file.open(compression="infer") as raw, io.TextIOWrapper(raw, encoding) as text:
+        lines = text.readlines(_HEAD_CHARACTERS)[:_MOST_HEAD_LINES]
+        lines += [text.readline() for _ in range(_FEWEST_HEAD_LINES - len(lines))]
+    return [lines[0].removeprefix("\ufeff"), *lines[1:]]
+
+
+def _sniff(lines: list[str]) -> tuple[str, str, str | None]:
+    filled = [line for line in lines if re.search(r"\w", line)][:_SNIFFED_LINES]
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
+        path = os.path.join(folder, "head.csv")
+        with open(path, "w", encoding="utf-8") as file:
+            file.writelines(filled)
+        try:
+            delimiter, quote, escape = database.execute(
+                "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar = true, "
+                "ignore_errors = true, comment = '')",
+                [path],
+            ).fetchall()[0]
+        except duckdb.Error:  # The reader will say which row does not fit.
+            return ",", '"', None
+    return delimiter, "'" if quote == "'" else '"', "\\" if escape == "\\" else None
+
+
+def _header_place(rows: list[list[str]]) -> int:
+    """The first row that names nearly all the columns in use. Title rows are narrower."""
+    width = mode(len(row) for row in reversed(rows))
+    used = {j for row in rows if len(row) == width for j, cell in enumerate(row) if cell.strip()}
+    fewest = max(min(2, len(used)), len(used) - 1 - len(used) // 4)
+    is_wide = (sum(bool(cell.strip()) for cell in row) >= fewest for row in rows)
+    return next((place for place, wide in enumerate(is_wide) if wide), 0)
+
+
+def _names(header: list[str], body: list[list[str]]) -> list[str]:
+    """Allows for a delimiter at the end of the header alone, or of every other line."""
+    names = [name.strip() for name in header]
+    width = mode(map(len, body)) if body else len(names)
+    if any(names[width:]) or any(cell.strip() for row in body for cell in row[len(names) :]):
+        return names
+    return (names + [""] * width)[:width]

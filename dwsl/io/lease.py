@@ -1,0 +1,75 @@
+"""A lock on an object store that frees itself when its holder dies."""
+
+import threading
+import time
+import uuid
+from contextlib import suppress
+
+from dwsl.engine.location import Location
+
+_RENEW_SECONDS = 0.5
+_EXPIRY_SECONDS = 10.0
+
+
+class Lease:
+    """The holder keeps rewriting a numbered file. If that stops, the next number may be taken.
+
+    Only changes are observed, never times, so the machines' clocks need not agree.
+    """
+
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+        self._released = threading.Event()
+        self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
+
+    def __enter__(self) -> "Lease":
+        while not self._take(self._next_free_number()):
+            time.sleep(_RENEW_SECONDS)
+        self._renewer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._released.set()
+        self._renewer.join()
+        if self._is_held():
+            for number in range(int(self._file.name) + 1):
+                (self._folder / str(number)).remove()
+
+    def require_held(self) -> None:
+        if not self._is_held():
+            raise OSError(f"the lease {self._file} lapsed; run again to finish publishing")
+
+    def _is_held(self) -> bool:
+        return time.monotonic() - self._renewed < 0.8 * _EXPIRY_SECONDS
+
+    def _next_free_number(self) -> int:
+        seen, since = None, time.monotonic()
+        while numbers := [int(file.name) for file in self._folder.children()]:
+            with suppress(FileNotFoundError):
+                state = max(numbers), (self._folder / str(max(numbers))).read()
+                if state != seen:
+                    seen, since = state, time.monotonic()
+                elif time.monotonic() - since > _EXPIRY_SECONDS:
+                    return max(numbers) + 1
+            time.sleep(_RENEW_SECONDS)
+        return 0
+
+    def _take(self, number: int) -> bool:
+        self._file, self._renewed = self._folder / str(number), time.monotonic()
+        token = uuid.uuid4().bytes
+        try:
+            self._file.fs.pipe_file(self._file.url, token, mode="create")
+        except FileExistsError:
+            return False
+        except OSError:  # Some servers report a lost race as an invalid request.
+            if not self._file.exists():
+                raise
+            return self._file.read() == token
+        return True
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(_RENEW_SECONDS) and self._is_held():
+            with suppress(OSError):
+                started = time.monotonic()
+                self._file.write(uuid.uuid4().bytes)
+                self._renewed = started if self._is_held() else self._renewed

@@ -1,0 +1,157 @@
+"""Write results as Zarr, Parquet or CSV, one row for each input row."""
+
+import json
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dwsl.engine import cluster
+from dwsl.engine.inputs import as_cells
+from dwsl.engine.location import Location
+from dwsl.engine.progress import stage
+from dwsl.engine.results import Results
+from dwsl.errors import InputError
+from dwsl.features.text import NUMBER, is_text
+from dwsl.io import records
+from dwsl.io.publish import Destination
+from dwsl.io.records import Record
+
+_FORMULA_START = r"[=+\-@\t\r]"
+
+
+def output_format(where: Any) -> str:
+    suffix = Location.of(where).name.rpartition(".")[2].lower()
+    if suffix not in ("zarr", "parquet", "csv"):
+        raise InputError(f"the output {where} must end in .zarr, .parquet or .csv")
+    return suffix
+
+
+def write_results(results: Results, destination: Destination, record: Callable[[], Record]) -> None:
+    """``record`` is called once the rows are written, so that it can say how long that took."""
+    kind = output_format(destination.location)
+    with destination.draft() as draft:
+        {"zarr": _write_zarr, "parquet": _write_parquet, "csv": _write_csv}[kind](
+            results, draft, record
+        )
+        if kind == "csv":
+            sized = record() | {"bytes": draft.fs.size(draft.url)}
+    if kind == "csv":
+        records.beside(destination.location).write(json.dumps(sized).encode())
+
+
+def _write_zarr(results: Results, draft: Location, record: Callable[[], Record]) -> None:
+    import zarr
+
+    from dwsl.engine import stores
+
+    group, blocks, arrays = stores.create_group(draft), results.blocks, {}
+    for name, like in results.like.items():
+        like = _as_numpy(like, name)
+        dimensions = ("row", f"{_array_name(name)}_column")[: like.ndim]
+        labels = {"columns": results.labels[name]} if name in results.labels else {}
+        titled = labels | ({} if _array_name(name) == name else {"name": name})
+        arrays[name] = stores.create_array(
+            group, _array_name(name), like, blocks.sizes, dimensions, titled
+        )
+    cluster.require_visible(draft)
+    with stage("write"):
+        blocks.map(_write_chunks, blocks.spans, arrays=arrays).collect()
+    group.attrs[records.KEY] = record()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        zarr.consolidate_metadata(group.store)  # Not in the specification yet, but xarray wants it.
+
+
+def _array_name(name: str) -> str:
+    """A slash would make a subgroup, and Zarr reserves some names."""
+    quoted = name.replace("%", "%25").replace("/", "%2F").replace("\\", "%5C")
+    return f"%{quoted}" if name in (".", "..", "zarr.json") or name.startswith("__") else quoted
+
+
+def _write_chunks(block: dict[str, Any], span: range, arrays: dict[str, Any]) -> None:
+    for name, array in arrays.items():
+        array[span.start : span.stop] = _as_numpy(block[name], name)
+
+
+def _as_numpy(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return values
+    kind = values.type
+    if pa.types.is_floating(kind) or pa.types.is_timestamp(kind):
+        return values.to_numpy()
+    if not (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        return pc.cast(values, pa.large_string()).fill_null("").to_numpy()
+    if values.null_count:
+        raise InputError(
+            f"column {name!r} has empty cells, and Zarr has no empty {kind}; use Parquet"
+        )
+    return values.to_numpy()
+
+
+def _write_parquet(results: Results, draft: Location, record: Callable[[], Record]) -> None:
+    import pyarrow.parquet as pq
+
+    schema = _flat_table(results.like, results.labels).schema
+    # Dictionaries and compression gain nothing on measured numbers, and cost most of the time.
+    others = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    options = {"use_dictionary": others, "compression": dict.fromkeys(others, "snappy") or None}
+    with draft.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+        with stage("write"):
+            for table in results.blocks.map(_flat_table, labels=results.labels).stream():
+                writer.write_table(table.cast(schema))
+        writer.add_key_value_metadata({records.KEY: json.dumps(record())})
+
+
+def _write_csv(results: Results, draft: Location, record: object) -> None:
+    with draft.open("wb") as file, stage("write"):
+        file.write(_csv_bytes(results.like, results.labels, header=True))
+        for text in results.blocks.map(_csv_bytes, labels=results.labels).stream():
+            file.write(text)
+
+
+def _csv_bytes(block: dict[str, Any], labels: dict[str, list[str]], header: bool = False) -> Any:
+    from pyarrow import csv
+
+    table, sink = _flat_table(block, labels), pa.BufferOutputStream()
+    names = _escape_formulas(pa.array(table.column_names)).to_pylist()
+    columns = [_escape_formulas(cells) if is_text(cells.type) else cells for cells in table.columns]
+    csv.write_csv(pa.table(columns, names=names), sink, csv.WriteOptions(include_header=header))
+    return sink.getvalue()
+
+
+def _escape_formulas(cells: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running users' text. Numbers need none."""
+    escaped = pc.replace_substring_regex(cells, f"^({_FORMULA_START})", r"'\1")
+    return pc.if_else(pc.match_substring_regex(cells, f"^{NUMBER}$"), cells, escaped)
+
+
+def unescape_formulas(cells: Any) -> Any:
+    return pc.replace_substring_regex(cells, f"^'({_FORMULA_START})", r"\1")
+
+
+def _flat_table(block: dict[str, Any], labels: dict[str, list[str]]) -> pa.Table:
+    return pa.table(dict(_flat_columns(block, labels)))
+
+
+def _flat_columns(block: dict[str, Any], labels: dict[str, list[str]]) -> Iterable[tuple[str, Any]]:
+    for name, values in block.items():
+        if getattr(values, "ndim", 1) == 1:
+            yield name, _cells(values)
+            continue
+        for j, label in enumerate(labels.get(name) or map(str, range(values.shape[1]))):
+            yield (
+                (label if name == "X" and name in labels else f"{name}_{label}"),
+                _cells(values[:, j]),
+            )
+
+
+def _cells(values: Any) -> Any:
+    """NaN becomes an empty cell."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
+        return pa.array(values, from_pandas=True)
+    cells = as_cells(values)
+    is_textual = pa.types.is_null(cells.type) or pa.types.is_dictionary(cells.type)
+    return cells.cast(pa.string()) if is_textual else cells

@@ -1,0 +1,71 @@
+"""Outputs that appear whole or not at all.
+
+An output is written in a draft folder beside its destination, and swapped in once it is complete.
+"""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dwsl.engine.location import Location
+from dwsl.errors import InputError
+from dwsl.io import records
+from dwsl.io.swap import Draft, FolderSwap, ObjectSwap
+
+
+class Destination:
+    """Where an output will go. Creating one checks that it may go there, and writes nothing new."""
+
+    def __init__(
+        self, where: Any, overwrite: bool = False, inputs: Iterable[Location] = ()
+    ) -> None:
+        self.location, self._overwrite = Location.of(where), overwrite
+        for source in inputs:
+            if self.location.contains(source) or source.contains(self.location):
+                raise InputError(
+                    f"the output {self.location} would overwrite the input {source}; "
+                    "choose another path"
+                )
+        if self.location.is_local:  # Write through a link, as a shell would.
+            self.location = Location(os.path.realpath(self.location.url))
+        self._drafts = self.location.parent / f".{self.location.name}.dwsl"
+        kind = FolderSwap if self.location.is_local else ObjectSwap
+        self._swap = kind(self.location, self._drafts)
+        self._swap.finish_interrupted()
+        self._require_replaceable()
+
+    @contextmanager
+    def draft(self) -> Iterator[Location]:
+        """Yields where to write. If the body fails, the destination stays as it was."""
+        draft = Draft(self._drafts / uuid.uuid4().hex)
+        try:
+            draft.begin()
+            yield draft.new
+        except BaseException:
+            self._discard(draft)
+            raise
+        try:
+            self._swap.publish(draft, self._require_replaceable)
+        finally:
+            if not draft.is_swapping():
+                self._discard(draft)
+
+    def _discard(self, draft: Draft) -> None:
+        with suppress(OSError):  # The error that got us here says more.
+            draft.folder.remove()
+            if self.location.is_local:
+                os.rmdir(self._drafts.url)
+
+    def _require_replaceable(self) -> None:
+        if not self.location.exists():
+            return
+        if not self._overwrite:
+            raise InputError(f"{self.location} exists; pass --overwrite to replace it")
+        holds_data = self.location.is_folder() and self.location.children()
+        if holds_data and records.read_record(self.location) is None:
+            raise InputError(
+                f"{self.location} is a folder that dwsl did not write, so it will not be replaced; "
+                "remove it, or choose another path"
+            )

@@ -1,0 +1,171 @@
+"""Replace an output by a complete draft, so that one of the two is whole at every instant.
+
+The job that publishes first withdraws all other drafts, whether their jobs are dead or racing.
+"""
+
+import errno
+import os
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from dwsl.engine.location import Location, for_each
+from dwsl.errors import InputError
+from dwsl.io.lease import Lease
+
+
+@dataclass(frozen=True)
+class Draft:
+    folder: Location
+
+    @property
+    def new(self) -> Location:
+        return self.folder / "new"
+
+    @property
+    def claim(self) -> Location:
+        """The first file of a draft to be written and the first to be removed."""
+        return self.folder / "claim"
+
+    @property
+    def swapping(self) -> Location:
+        """Exists from when the old output is touched until the new one is in place."""
+        return self.folder / "swapping"
+
+    def begin(self) -> None:
+        self.folder.make_folder()
+        self.claim.write(b"")
+
+    def is_swapping(self) -> bool:
+        return self.swapping.exists() and self.new.exists()
+
+
+@dataclass(frozen=True)
+class _Swap:
+    output: Location
+    drafts: Location
+
+    def _all_drafts(self) -> list[Draft]:
+        return [Draft(folder) for folder in self.drafts.children() if folder.name != "lease"]
+
+    def _lost_race(self) -> InputError:
+        return InputError(f"another job wrote {self.output} while this one ran; its output stands")
+
+
+class FolderSwap(_Swap):
+    """On a file system, where renaming is atomic and needs no lock."""
+
+    def publish(self, draft: Draft, require_replaceable: Callable[[], None]) -> None:
+        try:
+            _flush(draft.new)
+            if not draft.claim.exists():
+                raise self._lost_race()
+            if not self._move_in(draft):
+                require_replaceable()
+                self._replace(draft)
+        except FileNotFoundError as error:
+            raise self._lost_race() from error
+        for other in self._all_drafts():
+            with suppress(OSError):
+                withdrawn = Draft(self.drafts / uuid.uuid4().hex)
+                os.rename(other.folder.url, withdrawn.folder.url)
+                self._finish(withdrawn)
+                withdrawn.claim.remove()
+                withdrawn.folder.remove()
+
+    def finish_interrupted(self) -> None:
+        for draft in self._all_drafts():
+            self._finish(draft)
+
+    def _finish(self, draft: Draft) -> None:
+        if draft.is_swapping():
+            with suppress(FileNotFoundError):
+                self._move_in(draft)
+
+    def _replace(self, draft: Draft) -> None:
+        if not draft.new.is_folder() and not self.output.is_folder():
+            os.replace(draft.new.url, self.output.url)
+            return
+        os.rename(self.output.url, draft.swapping.url)
+        if not self._move_in(draft):
+            draft.swapping.remove()
+            raise self._lost_race()
+
+    def _move_in(self, draft: Draft) -> bool:
+        """False if the place is taken."""
+        if self.output.exists():
+            return False
+        try:
+            os.rename(draft.new.url, self.output.url)  # A folder never replaces a full one.
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.ENOTEMPTY):
+                raise
+            return False
+        return True
+
+
+class ObjectSwap(_Swap):
+    """On an object store, where a folder is copied piece by piece under a lease."""
+
+    def publish(self, draft: Draft, require_replaceable: Callable[[], None]) -> None:
+        with Lease(self.drafts / "lease") as lease:
+            self._finish_all(lease)
+            if not draft.claim.exists():
+                raise self._lost_race()
+            require_replaceable()
+            draft.swapping.write(b"")
+            self._finish_all(lease)
+            for other in self._all_drafts():
+                other.claim.remove()
+                other.folder.remove()
+
+    def finish_interrupted(self) -> None:
+        if not self.drafts.parent.exists():  # An empty prefix is fine, but not a missing bucket.
+            self.output.fs.ls(self.output.url.partition("://")[2].partition("/")[0])
+        if any(draft.is_swapping() for draft in self._all_drafts()):
+            with Lease(self.drafts / "lease") as lease:
+                self._finish_all(lease)
+
+    def _finish_all(self, lease: Lease) -> None:
+        for draft in filter(Draft.is_swapping, self._all_drafts()):
+            self._copy_in(draft.new, lease)
+            draft.swapping.remove()
+
+    def _copy_in(self, new: Location, lease: Lease) -> None:
+        fs = self.output.fs
+
+        def delete(file: Location) -> None:
+            lease.require_held()
+            fs.rm_file(file.url)
+
+        def copy(file: Location) -> None:
+            lease.require_held()
+            fs.cp_file(
+                file.url, self.output.url + file.url.rpartition(f"/{new.parent.name}/new")[2]
+            )
+
+        if new.is_folder() or self.output.is_folder():
+            for files in reversed(_chunks_then_metadata(self.output)):
+                for_each(delete, files)
+        for files in _chunks_then_metadata(new):
+            for_each(copy, files)
+
+
+def _chunks_then_metadata(store: Location) -> list[list[Location]]:
+    """Nothing opens without its metadata: an array after its chunks, the group after its arrays."""
+    groups: list[list[Location]] = [[], [], []]
+    for file in store.files():
+        is_metadata = file.name == "zarr.json"
+        groups[is_metadata + (is_metadata and file.parent.name == store.name)].append(file)
+    return groups
+
+
+def _flush(location: Location) -> None:
+    """A rename can reach the disk before the data does."""
+
+    def flush(file: Location) -> None:
+        with open(file.url, "rb") as opened:
+            os.fsync(opened.fileno())
+
+    for_each(flush, location.files())

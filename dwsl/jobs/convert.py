@@ -1,0 +1,91 @@
+"""Convert tables to a Zarr store, which later jobs read many times faster."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dwsl.engine.inputs import Rows
+from dwsl.engine.results import Results
+from dwsl.errors import InputError
+from dwsl.features.columns import Number, Vector
+from dwsl.features.encoding import Encoding, choose_column, encode_table, profile_columns
+from dwsl.features.text import TextProfile
+from dwsl.io.outputs import output_format
+from dwsl.jobs.dataset import Dataset
+from dwsl.jobs.job import Job, Summary
+from dwsl.jobs.options import Data, Outputs, Runtime
+
+
+def convert(
+    data: Data,
+    labels: Sequence[str],
+    outputs: Outputs,
+    dtype: str | None = None,
+    runtime: Runtime = Runtime(),
+) -> Summary:
+    """Numeric features become the named columns of ``X``. Every other column is its own array."""
+    if output_format(outputs.output) != "zarr":
+        raise InputError("convert writes a Zarr store, so the output must end in .zarr")
+    job = Job(
+        "convert", {"data": data.data}, outputs, runtime, [data, {"target": labels, "dtype": dtype}]
+    )
+    with job.running():
+        dataset = Dataset(job, data, numeric_labels=labels)
+        table, features = dataset.table, dataset.feature_names()
+        verbatim = table.find([*data.categorical, *filter(None, [data.id])])
+        rows = table.read(list(dict.fromkeys([*features, *table.find(labels), *verbatim])))
+        numeric = _numeric_columns(rows, features, verbatim)
+        matrix = [c for c in numeric if isinstance(c, Number) and c.name in features]
+        if matrix and "X" in set(rows.like.column_names) - {column.name for column in matrix}:
+            raise InputError("a store keeps its numeric features in X; rename the column 'X'")
+        layout = {"matrix": matrix, "others": {c.name: c for c in numeric}, "dtype": dtype}
+        blocks = rows.blocks.for_width(
+            Encoding(0, tuple(c for c in numeric if c.name in features)).width
+        )
+        arrays = blocks.map(_as_arrays, blocks.spans, **layout)
+        names = {"X": [column.name for column in matrix]} if matrix else {}
+        job.summary |= {"rows": table.n_rows, "features": features}
+        results = Results(arrays, _as_arrays(rows.like, range(0), **layout), names)  # type: ignore[arg-type]
+        job.write(
+            results,
+            "data",
+            features=features,
+            categorical=table.find(data.categorical) + _declared(rows),
+        )
+    return job.finished()
+
+
+def _declared(rows: Rows) -> list[str]:
+    return [field.name for field in rows.like.schema if pa.types.is_dictionary(field.type)]
+
+
+def _numeric_columns(rows: Rows, features: list[str], verbatim: list[str]) -> list[Number | Vector]:
+    profiles, columns = profile_columns(rows, skip=verbatim), []
+    for field in rows.like.schema:
+        profile = profiles.get(field.name)
+        has_words = isinstance(profile, TextProfile) and profile.numbers < profile.filled
+        if field.name in verbatim or (has_words and field.name not in features):
+            continue
+        if isinstance(column := choose_column(field, profile), Number | Vector):
+            columns.append(column)
+    return columns
+
+
+def _as_arrays(
+    table: pa.Table, span: range, matrix: list[Number], others: dict[str, Any], dtype: str | None
+) -> dict[str, Any]:
+    def floats(columns: Sequence[Any], dtype: str | None) -> np.ndarray:
+        positions = [table.column_names.index(column.name) for column in columns]
+        return np.asarray(encode_table(table, span, columns, positions), dtype)
+
+    arrays = {"X": floats(matrix, dtype)} if matrix else {}
+    for name in table.drop_columns([column.name for column in matrix]).column_names:
+        if isinstance(column := others.get(name), Vector):
+            arrays[name] = floats([column], dtype)
+        elif column:
+            arrays[name] = floats([column], None)[:, 0]
+        else:
+            arrays[name] = table[name]
+    return arrays

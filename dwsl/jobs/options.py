@@ -1,0 +1,31 @@
+"""The groups of options that jobs share. Fields have the names of the commands' options."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Data:
+    data: Sequence[str]
+    features: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    id: str | None = None
+    encoding: str = "utf-8"
+    decimal: str | None = None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    output: str | None = None
+    save: str | None = None
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Runtime:
+    scheduler: str | None = None
+    workers: int | None = None
+    memory_limit: str | None = None
+    work_dir: str | None = None
+    wait: float = 30.0

@@ -1,0 +1,1 @@
+"""One block of NumPy rows in, arrays out. Numba and BLAS only: no Dask and no I/O."""

@@ -1,0 +1,70 @@
+"""Standardise rows into tiles: d x LANES float32, one row in each lane."""
+
+from typing import Any
+
+import numpy as np
+
+from dwsl.kernels.jit import inlined, kernel
+from dwsl.kernels.simd import LANES, load, splat
+
+# Standardised values are clipped here, so that their squares stay finite in float32.
+FARTHEST = 1e12
+# Four running products fill the multiply-add units and still leave registers free.
+QUAD = 4
+
+
+@inlined
+def standard_value(value: float, mean: float, inverse_scale: float) -> float:
+    """Centred in float64 before any cast. A missing value becomes the mean."""
+    z = (value - mean) * inverse_scale
+    if abs(z) <= FARTHEST:
+        return z
+    return 0.0 if np.isnan(z) else np.sign(z) * FARTHEST
+
+
+@inlined
+def fill_tile(
+    X: np.ndarray, start: int, mean: np.ndarray, inverse_scale: np.ndarray, tile: np.ndarray
+) -> None:
+    for lane in range(min(LANES, len(X) - start)):
+        row = X[start + lane]
+        for j in range(len(row)):
+            tile[j, lane] = standard_value(row[j], mean[j], inverse_scale[j])
+
+
+@inlined
+def quad_products(tile: np.ndarray, quad: np.ndarray) -> tuple[Any, Any, Any, Any]:
+    """Four affine functions of a tile's rows. ``quad`` is (d + 1) x 4, with the constants last."""
+    d = len(tile)
+    a, b, c, e = splat(quad[d, 0]), splat(quad[d, 1]), splat(quad[d, 2]), splat(quad[d, 3])
+    for j in range(d):
+        x = load(tile, j * LANES)
+        a = a + x * splat(quad[j, 0])
+        b = b + x * splat(quad[j, 1])
+        c = c + x * splat(quad[j, 2])
+        e = e + x * splat(quad[j, 3])
+    return a, b, c, e
+
+
+@kernel
+def standardise(X: np.ndarray, mean: np.ndarray, inverse_scale: np.ndarray) -> np.ndarray:
+    out = np.empty(X.shape, np.float32)
+    for i in range(X.shape[0]):
+        for j in range(X.shape[1]):
+            out[i, j] = standard_value(X[i, j], mean[j], inverse_scale[j])
+    return out
+
+
+def as_quads(slopes: np.ndarray, constants: np.ndarray) -> np.ndarray:
+    """Lay out k affine functions for ``quad_products``, padded with zeros."""
+    k, d = slopes.shape
+    table = np.zeros((-(-k // QUAD) * QUAD, d + 1), np.float32)
+    table[:k, :d], table[:k, d] = slopes, constants
+    return np.ascontiguousarray(table.reshape(-1, QUAD, d + 1).transpose(0, 2, 1))
+
+
+def as_tiles(Z: np.ndarray) -> np.ndarray:
+    """Standardised rows as a stack of tiles, padded with zeros."""
+    padded = np.zeros((-(-len(Z) // LANES) * LANES, Z.shape[1]), np.float32)
+    padded[: len(Z)] = Z
+    return np.ascontiguousarray(padded.reshape(-1, LANES, Z.shape[1]).transpose(0, 2, 1))

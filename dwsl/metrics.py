@@ -1,0 +1,81 @@
+"""Scores over the labelled rows, for arrays of any size and container."""
+
+from typing import Any
+
+import numpy as np
+
+from dwsl.engine.blocks import add_each
+from dwsl.engine.inputs import as_rows, per_row
+from dwsl.errors import InputError
+from dwsl.features.text import as_floats
+from dwsl.weak.measurements import Measurements, Targets
+
+
+class NothingToScore(InputError):
+    pass
+
+
+def mean_absolute_error(y_true: Any, prediction: Any) -> float:
+    """
+    >>> mean_absolute_error([1.0, np.nan, 3.0], [2.0, 9.0, 3.0])
+    0.5
+    """
+    return regression_scores(y_true, prediction)["mae"]
+
+
+def mean_wasserstein_distance(
+    y_true: Any, prediction: Any, label_std: Any = None, true_std: Any = None
+) -> float:
+    """The mean of (a - y)^2 + (sigma - s)^2: the squared 2-Wasserstein distance between normals.
+
+    >>> mean_wasserstein_distance([1.0, 2.0], [1.0, 4.0], [1.0, 1.0])
+    3.0
+    """
+    return regression_scores(y_true, prediction, label_std, true_std)["mwd"]
+
+
+def regression_scores(
+    y_true: Any,
+    prediction: Any,
+    label_std: Any = None,
+    true_std: Any = None,
+    sample_weight: Any = None,
+) -> dict[str, float]:
+    """MAE, RMSE, bias, R squared and MWD in one pass. Several targets are averaged."""
+    predicted = as_rows(prediction).blocks.for_width(1)
+    truth = Targets.read(predicted, y_true, true_std)
+    extras = per_row(label_std, predicted, "label_std"), per_row(sample_weight, predicted, "weight")
+    sums = predicted.map(
+        _error_sums, truth.blocks, *extras, predicted.spans, centre=truth.value.mean
+    )
+    rows, weight, *totals = sums.reduce(add_each)
+    if not weight.all():
+        raise NothingToScore("no row has both a prediction and a label")
+    bias, mae, mse, std_gap, offset, spread = (total / weight for total in totals)
+    variance = spread - offset**2
+    r2 = 1 - np.divide(mse, variance, out=np.sign(mse), where=variance > 0)
+    scores = {"mae": mae, "rmse": np.sqrt(mse), "bias": bias, "r2": r2, "mwd": mse + std_gap}
+    return {"rows": rows} | {name: float(score.mean()) for name, score in scores.items()}
+
+
+def _error_sums(
+    prediction: np.ndarray,
+    truth: Measurements,
+    label_std: np.ndarray | None,
+    sample_weight: np.ndarray | None,
+    span: range,
+    centre: np.ndarray,
+) -> tuple[Any, ...]:
+    def labelled(values: np.ndarray | None, default: float) -> Any:
+        return default if values is None else as_floats(values, "prediction", span)[truth.rows]
+
+    predicted = labelled(prediction, np.nan)
+    if predicted.shape != truth.value.shape:
+        raise InputError(f"{predicted.shape[1]} columns are predicted, for {len(centre)} targets")
+    error, deviation = predicted - truth.value, truth.value - centre
+    std_gap = labelled(label_std, 0.0) - truth.std
+    scored = ~np.isnan(error)
+    terms = 1.0, error, abs(error), error**2, std_gap**2, deviation, deviation**2
+    weight = labelled(sample_weight, 1.0)
+    sums = (np.where(scored, weight * term, 0).sum(axis=0) for term in terms)
+    return int(scored.any(axis=1).sum()), *sums

@@ -1,0 +1,1 @@
+"""Weak labels: their forms, and what each says about the truth."""

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+
+from dwsl.features.scan import Moments, Scaler
+from dwsl.graph.ensemble import Ensemble
+from dwsl.graph.kmeans import fit_ensemble
+from dwsl.graph.packing import Packing
+
+
+@given(
+    st.integers(1, 70),
+    st.integers(1, 20),
+    st.lists(st.integers(1, 12) | st.just(300), min_size=1, max_size=6),
+    st.sampled_from([np.float32, np.float64]),
+)
+def test_each_row_gets_its_nearest_centroid(n, d, n_clusters, dtype):
+    rng = np.random.default_rng(n * d)
+    X, centroids = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(sum(n_clusters), d))
+    packing = Packing.tightest(tuple(n_clusters))
+    codes = packing.unpack(Ensemble(centroids, packing).cells(X, Scaler.identity(d)))
+    for ids, own in zip(codes.T, np.split(centroids, np.cumsum(n_clusters)[:-1]), strict=True):
+        distances = cdist(X, own, "sqeuclidean")
+        np.testing.assert_allclose(distances[np.arange(n), ids], distances.min(axis=1), atol=1e-4)
+
+
+@given(st.integers(2, 300), st.integers(1, 40), st.sampled_from([0, 1e9]))
+def test_moments_of_blocks_add_up_to_numpys(n, d, offset):
+    rng = np.random.default_rng(n)
+    X = rng.normal(size=(n, d)) + offset
+    X[1:][rng.random((n - 1, d)) < 0.3] = np.nan
+    moments = Moments.of(X[n // 2 :]) + Moments.of(X[: n // 2])
+    np.testing.assert_array_equal(moments.count, np.isfinite(X).sum(axis=0))
+    np.testing.assert_allclose(moments.mean, np.nanmean(X, axis=0), rtol=1e-12, atol=1e-12)
+    np.testing.assert_allclose(moments.std, np.nanstd(X - offset, axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("separation", [0, 3, 30])
+def test_kmeans_is_as_tight_as_scikit_learns(separation):
+    rng = np.random.default_rng(0)
+    centres = separation * rng.normal(size=(25, 6))
+    X = (centres[rng.integers(25, size=8000)] + rng.normal(size=(8000, 6))).astype(np.float32)
+    ensemble = fit_ensemble(X, (25,) * 5, seed=0)
+    ours = [cdist(X, c, "sqeuclidean").min(axis=1).sum() for c in np.split(ensemble.centroids, 5)]
+    theirs = [KMeans(25, n_init=1, random_state=seed).fit(X).inertia_ for seed in range(5)]
+    assert np.mean(ours) < 1.05 * np.mean(theirs)
