@@ -1,4 +1,4 @@
-"""The floor of a Zarr job: read DATA's inputs once, and rewrite OUTPUT's arrays, with plain Zarr."""
+"""The floor of a Zarr job: read DATA's inputs once and rewrite OUTPUT, with plain Zarr."""
 
 import shutil
 import sys

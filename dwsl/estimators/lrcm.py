@@ -129,6 +129,11 @@ class LRCMRegressor(LaplacianRegressor):
     def gamma_(self) -> float:
         return self.model_.gamma
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # The graph cannot tell which features matter.
+        return tags
+
     def _gamma(self, n_rows: int) -> float:
         if self.gamma == "auto":
             return min(1e-3, 1e3 / n_rows)
