@@ -13,7 +13,7 @@ from dwsl.graph.packing import Packing
 
 @given(
     st.integers(1, 70),
-    st.integers(1, 20),
+    st.integers(1, 20) | st.integers(24, 70),
     st.lists(st.integers(1, 12) | st.just(300), min_size=1, max_size=6),
     st.sampled_from([np.float32, np.float64]),
 )
@@ -24,7 +24,7 @@ def test_each_row_gets_its_nearest_centroid(n, d, n_clusters, dtype):
     codes = packing.unpack(Ensemble(centroids, packing).cells(X, Scaler.identity(d)))
     for ids, own in zip(codes.T, np.split(centroids, np.cumsum(n_clusters)[:-1]), strict=True):
         distances = cdist(X, own, "sqeuclidean")
-        np.testing.assert_allclose(distances[np.arange(n), ids], distances.min(axis=1), atol=1e-4)
+        np.testing.assert_allclose(distances[np.arange(n), ids], distances.min(axis=1), atol=1e-4 * d)
 
 
 @given(st.integers(2, 300), st.integers(1, 40), st.sampled_from([0, 1e9]))
@@ -47,3 +47,10 @@ def test_kmeans_is_as_tight_as_scikit_learns(separation):
     ours = [cdist(X, c, "sqeuclidean").min(axis=1).sum() for c in np.split(ensemble.centroids, 5)]
     theirs = [KMeans(25, n_init=1, random_state=seed).fit(X).inertia_ for seed in range(5)]
     assert np.mean(ours) < 1.05 * np.mean(theirs)
+
+
+def test_tight_clusters_of_wide_rows_are_told_apart():
+    rng = np.random.default_rng(0)
+    centroids = 1 + 0.003 * rng.normal(size=(20, 40))
+    cells = Ensemble(centroids, Packing((20,))).cells(centroids, Scaler.identity(40))
+    np.testing.assert_array_equal(cells.ravel(), np.arange(20))

@@ -8,7 +8,11 @@ import numpy as np
 from dwsl.features.scan import Scaler
 from dwsl.graph.packing import Packing
 from dwsl.kernels.nearest import assign_cells
+from dwsl.kernels.pairs import as_pair_quads
 from dwsl.kernels.tiles import QUAD, as_quads
+
+_FEWEST_PAIRED_FEATURES = 24
+_LEAST_RELATIVE_GAP = 1e-3  # A hundred times the rounding error of a squared distance.
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Ensemble:
         return cells.T
 
     @cached_property
-    def _quads(self) -> tuple[np.ndarray, np.ndarray]:
+    def _quads(self) -> tuple[np.ndarray, np.ndarray, bool]:
         """|c|^2 - 2 c.x for each centroid, with each partition padded to whole quads."""
         sizes = np.array(self.packing.n_clusters)
         bounds = np.concatenate([[0], np.cumsum(-(-sizes // QUAD))])
@@ -36,4 +40,15 @@ class Ensemble:
         constants = np.full(len(slopes), np.inf)
         slopes[places] = -2 * self.centroids
         constants[places] = np.einsum("ij,ij->i", self.centroids, self.centroids)
-        return as_quads(slopes, constants), bounds
+        paired = slopes.shape[1] >= _FEWEST_PAIRED_FEATURES and self._are_centroids_apart()
+        return (as_pair_quads if paired else as_quads)(slopes, constants), bounds, paired
+
+    def _are_centroids_apart(self) -> bool:
+        """Whether fixed point resolves the gap between any two centroids of the finest partition."""
+        sizes = self.packing.n_clusters
+        first = sum(sizes[: sizes.index(max(sizes))])
+        finest = self.centroids[first : first + max(sizes)]
+        products = finest @ finest.T
+        lengths = products.diagonal() + products.diagonal()[:, None]
+        too_close = lengths - 2 * products < _LEAST_RELATIVE_GAP * lengths
+        return not np.triu(too_close, 1).any()

@@ -6,15 +6,16 @@ import numpy as np
 
 from dwsl.kernels.jit import inlined, kernel
 from dwsl.kernels.simd import LANES, if_less, load, splat, store
-from dwsl.kernels.tiles import QUAD, fill_tile, quad_products
+from dwsl.kernels.tiles import QUAD, quad_products, standardise_into, transpose_into
+from dwsl.kernels.pairs import pack_tile, pair_quad_products
 
 
 @inlined
-def _nearest_in(tile: np.ndarray, quads: np.ndarray, first: int, last: int) -> Any:
+def _nearest_in(tile: np.ndarray, quads: np.ndarray, first: int, last: int, paired: bool) -> Any:
     """Each lane's smallest function among ``quads[first:last]``. The first wins a tie."""
     least, winner = splat(np.inf), splat(0)
     for q in range(first, last):
-        a, b, c, e = quad_products(tile, quads[q])
+        a, b, c, e = pair_quad_products(tile, quads[q]) if paired else quad_products(tile, quads[q])
         ab, ce = if_less(b, a, b, a), if_less(e, c, e, c)
         which = if_less(
             ce, ab, if_less(e, c, splat(3), splat(2)), if_less(b, a, splat(1), splat(0))
@@ -32,23 +33,29 @@ def assign_cells(
     inverse_scale: np.ndarray,
     quads: np.ndarray,
     quad_bounds: np.ndarray,
+    paired: bool,
     word_bounds: np.ndarray,
     radix: np.ndarray,
     cells: np.ndarray,
 ) -> None:
     """Standardise, find each partition's nearest centroid, and pack the ids into ``cells``.
 
-    Partition l owns ``quads[quad_bounds[l]:quad_bounds[l + 1]]``, which hold |c|^2 - 2 c.x.
+    Partition l owns ``quads[quad_bounds[l]:quad_bounds[l + 1]]``, which hold |c|^2 - 2 c.x,
+    in the fixed point of ``pairs`` if ``paired``.
     ``cells`` is words x rows; word w sums id * radix over the partitions in ``word_bounds[w:w+2]``.
     """
-    tile = np.zeros((X.shape[1], LANES), np.float32)
+    rows, tile = np.zeros((LANES, X.shape[1]), np.float32), np.empty((X.shape[1], LANES), np.float32)
+    operand = np.empty((quads.shape[1] - 1, LANES), np.float32) if paired else tile
     lanes = np.empty(LANES, np.float32)
     for start in range(0, len(X), LANES):
-        fill_tile(X, start, mean, inverse_scale, tile)
+        standardise_into(X, start, mean, inverse_scale, rows)
+        transpose_into(rows, 0, tile)
+        if paired:
+            pack_tile(tile, operand)
         for word in range(len(cells)):
             packed = splat(0)
             for part in range(word_bounds[word], word_bounds[word + 1]):
-                winner = _nearest_in(tile, quads, quad_bounds[part], quad_bounds[part + 1])
+                winner = _nearest_in(operand, quads, quad_bounds[part], quad_bounds[part + 1], paired)
                 packed = packed + winner * splat(radix[part])
             store(lanes, 0, packed)
             out = cells[word, start : start + LANES]

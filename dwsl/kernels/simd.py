@@ -7,12 +7,14 @@ A lane is a row, so a row's result never depends on the rows beside it.
 ``+``, ``-``, ``*`` and ``/`` work between vectors. Offsets count elements of a C-ordered array.
 """
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
@@ -70,23 +72,88 @@ def splat(_: Any, value: Any) -> Any:
     return _vector(types.float32), emit
 
 
-@intrinsic
-def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """``then if left < right else otherwise``, lane by lane."""
+def _lanewise(emit: Callable[..., Any]) -> Any:
+    """Makes a Numba function of vectors from ``emit(builder, *vectors)``, which writes its IR."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
+    def typer(_: Any, *vectors: Any) -> Any:
+        return _vector(*[_vector] * len(vectors)), lambda _, builder, __, args: emit(builder, *args)
 
-    return _vector(_vector, _vector, _vector, _vector), emit
+    typer.__signature__, typer.__name__ = inspect.signature(emit), emit.__name__  # type: ignore[attr-defined]
+    return intrinsic(typer)
+
+
+def _llvm(builder: Any, name: str, vector: Any) -> Any:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR])
+    return builder.call(get_or_insert_function(builder.module, kind, f"llvm.{name}.v16f32"), [vector])
+
+
+def _bits(builder: Any, vector: Any) -> Any:
+    return builder.bitcast(vector, _INTEGERS)
+
+
+def _each(value: int) -> Any:
+    return _INTEGERS([value] * LANES)
+
+
+@_lanewise
+def if_less(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """``then if left < right else otherwise``."""
+    return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
+
+
+@_lanewise
+def sqrt(builder: Any, vector: Any) -> Any:
+    return _llvm(builder, "sqrt", vector)
+
+
+@_lanewise
+def rounded(builder: Any, vector: Any) -> Any:
+    return _llvm(builder, "rint", vector)
+
+
+@_lanewise
+def power_of_two(builder: Any, whole: Any) -> Any:
+    """For whole numbers from -127, which gives 0, to 127."""
+    biased = builder.add(builder.fptosi(whole, _INTEGERS), _each(127))
+    return builder.bitcast(builder.shl(biased, _each(23)), _VECTOR)
+
+
+@_lanewise
+def exponent(builder: Any, positive: Any) -> Any:
+    """floor(log2(x))."""
+    biased = builder.lshr(_bits(builder, positive), _each(23))
+    return builder.sitofp(builder.sub(biased, _each(127)), _VECTOR)
+
+
+# The next three keep integers in a vector's bits: two int16 in a lane, or one int32.
+
+
+@_lanewise
+def pack_pair(builder: Any, low: Any, high: Any) -> Any:
+    low, high = (builder.fptosi(_llvm(builder, "rint", half), _INTEGERS) for half in (low, high))
+    pair = builder.or_(builder.and_(low, _each(0xFFFF)), builder.shl(high, _each(16)))
+    return builder.bitcast(pair, _VECTOR)
+
+
+@_lanewise
+def add_pair_products(builder: Any, total: Any, left: Any, right: Any) -> Any:
+    """One instruction on x86, with twice the throughput of float32."""
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(v, narrow), wide) for v in (left, right)))
+    halves = (_INTEGERS(list(range(first, 2 * LANES, 2))) for first in (0, 1))
+    sums = builder.add(*(builder.shuffle_vector(products, products, half) for half in halves))
+    return builder.bitcast(builder.add(_bits(builder, total), sums), _VECTOR)
+
+
+@_lanewise
+def unpack_total(builder: Any, total: Any) -> Any:
+    return builder.sitofp(_bits(builder, total), _VECTOR)
 
 
 def _define_operator(operation: Callable[..., Any], instruction: str) -> None:
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=["contract"])
-
-        return _vector(_vector, _vector), emit
+    @_lanewise
+    def apply(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=["contract"])
 
     @overload(operation, jit_options={"forceinline": True})
     def choose(left, right):  # type: ignore[no-untyped-def]  # Must match the lambda's signature.

@@ -8,28 +8,30 @@ from dwsl.kernels.jit import inlined, kernel
 from dwsl.kernels.simd import LANES, load, splat
 
 # Standardised values are clipped here, so that their squares stay finite in float32.
-FARTHEST = 1e12
+FARTHEST = np.float32(1e12)
 # Four running products fill the multiply-add units and still leave registers free.
 QUAD = 4
 
 
 @inlined
-def standard_value(value: float, mean: float, inverse_scale: float) -> float:
-    """Centred in float64 before any cast. A missing value becomes the mean."""
-    z = (value - mean) * inverse_scale
-    if abs(z) <= FARTHEST:
-        return z
-    return 0.0 if np.isnan(z) else np.sign(z) * FARTHEST
+def standardise_into(
+    X: np.ndarray, first: int, mean: np.ndarray, inverse_scale: np.ndarray, out: np.ndarray
+) -> None:
+    """Rows from ``first`` on, centred in float64 before any cast. NaN becomes the mean."""
+    for i in range(min(len(out), len(X) - first)):
+        for j in range(X.shape[1]):
+            z = np.float32((X[np.uintp(first + i), j] - mean[j]) * inverse_scale[j])
+            clipped = FARTHEST if z > FARTHEST else -FARTHEST if z < -FARTHEST else z
+            out[i, j] = clipped if z == z else np.float32(0)
 
 
 @inlined
-def fill_tile(
-    X: np.ndarray, start: int, mean: np.ndarray, inverse_scale: np.ndarray, tile: np.ndarray
-) -> None:
-    for lane in range(min(LANES, len(X) - start)):
-        row = X[start + lane]
-        for j in range(len(row)):
-            tile[j, lane] = standard_value(row[j], mean[j], inverse_scale[j])
+def transpose_into(Z: np.ndarray, first: int, tile: np.ndarray) -> None:
+    """Lanes past the last row repeat it."""
+    for lane in range(LANES):
+        row = np.uintp(min(first + lane, len(Z) - 1))
+        for j in range(Z.shape[1]):
+            tile[j, lane] = Z[row, j]
 
 
 @inlined
@@ -49,9 +51,7 @@ def quad_products(tile: np.ndarray, quad: np.ndarray) -> tuple[Any, Any, Any, An
 @kernel
 def standardise(X: np.ndarray, mean: np.ndarray, inverse_scale: np.ndarray) -> np.ndarray:
     out = np.empty(X.shape, np.float32)
-    for i in range(X.shape[0]):
-        for j in range(X.shape[1]):
-            out[i, j] = standard_value(X[i, j], mean[j], inverse_scale[j])
+    standardise_into(X, 0, mean, inverse_scale, out)
     return out
 
 
