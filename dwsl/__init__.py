@@ -4,20 +4,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dwsl import datasets, metrics
+    from dwsl import datasets, metrics, mixing
     from dwsl.errors import InputError
+    from dwsl.estimators.classifier import WeakClassifier
+    from dwsl.estimators.weak_regressor import WeakRegressor
+    from dwsl.weak.votes import Votes
     from dwsl.estimators.loading import load
     from dwsl.estimators.lrcm import LRCMRegressor
     from dwsl.estimators.rbf import RBFRegressor
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "LRCMRegressor", "RBFRegressor", "datasets", "load", "metrics"]
+__all__ = [
+    "InputError",
+    "LRCMRegressor",
+    "RBFRegressor",
+    "Votes",
+    "WeakClassifier",
+    "WeakRegressor",
+    "datasets",
+    "load",
+    "metrics",
+    "mixing",
+]
 
 # Imported on first use: schedulers, workers and `dwsl --help` should not wait for scikit-learn.
 _HOMES = {
     "InputError": "errors",
     "LRCMRegressor": "estimators.lrcm",
     "RBFRegressor": "estimators.rbf",
+    "Votes": "weak.votes",
+    "WeakClassifier": "estimators.classifier",
+    "WeakRegressor": "estimators.weak_regressor",
     "load": "estimators.loading",
 }
 

@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from dwsl.classification.supervision import Supervision
+from dwsl.weak.class_labels import ClassLabels, WeakLabels
+from dwsl.weak.label_forms import LabelColumn
+from dwsl.weak.vocabulary import Vocabulary, sorted_names, spelling
 from dwsl.engine.blocks import add_each
 from dwsl.engine.inputs import as_rows, per_row
 from dwsl.errors import InputError
@@ -79,3 +83,45 @@ def _error_sums(
     weight = labelled(sample_weight, 1.0)
     sums = (np.where(scored, weight * term, 0).sum(axis=0) for term in terms)
     return int(scored.any(axis=1).sum()), *sums
+
+
+def class_scores(
+    y: Any, prediction: Any, sample_weight: Any = None, classes: Any = None, unlabeled: Any = None
+) -> dict[str, float]:
+    """How often the prediction is the label, is among the candidates, or wins the vote.
+
+    >>> class_scores(["cat", None, "cat|dog", "dog"], ["cat", "cat", "dog", "cat"])["rows"]
+    3
+    """
+    predicted = as_rows(prediction).blocks.for_width(1)
+    weak = LabelColumn.read(y, predicted)
+    if not weak.width:  # Either side may have classes that the other lacks.
+        names = [
+            *LabelColumn.read(prediction, predicted).survey.names,
+            *weak.survey.names,
+            *(classes or ()),
+        ]
+        classes = sorted_names(
+            [n for n in names if unlabeled is None or spelling(n) != spelling(unlabeled)]
+        )
+    labels = ClassLabels.read(
+        predicted, y, sample_weight=sample_weight, classes=classes, unlabeled=unlabeled
+    )
+    supervision = Supervision(labels.form, len(labels.classes), "weak", False, None)
+    sums = predicted.map(
+        _agreement, labels.blocks, classes=Vocabulary(labels.classes), supervision=supervision
+    )
+    rows, weight, agreed = sums.reduce(add_each)
+    if not weight:
+        raise NothingToScore("no row has both a prediction and a label")
+    return {"rows": rows, "accuracy": agreed / weight, "error": 1 - agreed / weight}
+
+
+def _agreement(
+    prediction: Any, labels: WeakLabels, classes: Vocabulary, supervision: Supervision
+) -> tuple[Any, ...]:
+    predicted = classes.codes(prediction)[labels.rows]
+    scored = (predicted >= 0) & supervision.says_something(labels)
+    weight = scored * (1.0 if labels.weight is None else labels.weight)
+    agrees = supervision.claimed(labels)[np.arange(len(predicted)), predicted]
+    return int(scored.sum()), float(weight.sum()), float(weight @ agrees)

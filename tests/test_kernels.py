@@ -24,7 +24,9 @@ def test_each_row_gets_its_nearest_centroid(n, d, n_clusters, dtype):
     codes = packing.unpack(Ensemble(centroids, packing).cells(X, Scaler.identity(d)))
     for ids, own in zip(codes.T, np.split(centroids, np.cumsum(n_clusters)[:-1]), strict=True):
         distances = cdist(X, own, "sqeuclidean")
-        np.testing.assert_allclose(distances[np.arange(n), ids], distances.min(axis=1), atol=1e-4 * d)
+        np.testing.assert_allclose(
+            distances[np.arange(n), ids], distances.min(axis=1), atol=1e-4 * d
+        )
 
 
 @given(st.integers(2, 300), st.integers(1, 40), st.sampled_from([0, 1e9]))

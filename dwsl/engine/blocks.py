@@ -144,6 +144,12 @@ class Blocks:
         nodes = [Task(None, _as_list, *self.nodes[first : first + count]) for first in firsts]
         return replace(self, sizes=sizes, nodes=nodes)
 
+    def select(self, numbers: Sequence[int]) -> Blocks:
+        """Some of the blocks, in any order."""
+        sizes, nodes = (tuple(each[i] for i in numbers) for each in (self.sizes, self.nodes))
+        wanted = {key for node in nodes for key in node.dependencies}  # type: ignore[attr-defined]
+        return replace(self, sizes=sizes, nodes=nodes, graph=cull(self.graph, list(wanted))[0])
+
     def for_width(self, width: int) -> Blocks:
         """Cut by the shape alone, so that results do not depend on how the input was chunked."""
         return self.reblock(block_sizes(self.n_rows, width))

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -38,8 +38,9 @@ def thread_count() -> int:
     return dask.config.get("num_workers", None) or CPU_COUNT
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    return _thread_pools().limit(limits=1, user_api="blas")
+def one_blas_thread(wanted: bool = True) -> AbstractContextManager[Any]:
+    """For tasks that run side by side, and for products too small to share."""
+    return _thread_pools().limit(limits=1, user_api="blas") if wanted else nullcontext()
 
 
 @cache

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +39,8 @@ def overlaps(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[list[int]
 def slice_rows(block: Any, rows: slice | np.ndarray) -> Any:
     if isinstance(block, dict):
         return {name: slice_rows(column, rows) for name, column in block.items()}
-    if isinstance(rows, slice) or sparse.issparse(block):
-        return block[rows]
+    if block is None or isinstance(rows, slice) or sparse.issparse(block):
+        return None if block is None else block[rows]
     return block.take(rows, axis=0) if isinstance(block, np.ndarray) else block.take(rows)
 
 
@@ -56,4 +56,17 @@ def join_rows(blocks: Sequence[Any]) -> Any:
         return join_rows([pa.table([block], names=[""]) for block in blocks]).column(0)
     if sparse.issparse(first):
         return sparse.vstack(blocks, format="csr")
+    if not isinstance(first, np.ndarray):
+        return None if first is None else first.join(blocks)
     return np.concatenate(blocks)
+
+
+class RowFields:
+    """For a dataclass whose every field has one entry for each of its rows, or is None."""
+
+    def take(self, rows: slice | np.ndarray) -> Self:
+        return type(self)(**slice_rows(vars(self), rows))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(**join_rows([vars(part) for part in parts]))

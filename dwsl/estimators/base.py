@@ -66,6 +66,11 @@ class Estimator(BaseEstimator):
         """Every output column for the rows that were fitted."""
         return self._kept("results")
 
+    def full_summary(self) -> dict[str, Any]:
+        """``summary_`` with whatever is computed only on demand."""
+        self._require_fitted()
+        return self.summary_
+
     def save(self, path: Any, *, overwrite: bool = False) -> None:
         """Write the model as arrays and JSON, for ``dwsl.load``."""
         from dwsl.io.models import save_model
@@ -76,21 +81,20 @@ class Estimator(BaseEstimator):
 
     def close(self) -> None:
         """Free the fitted rows' results, in memory, on the cluster and under ``work_dir``."""
-        if workspace := self.__dict__.pop("_fitted_rows", {}).get("workspace"):
-            workspace.close()
+        self._free_rows()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, error_type: Any, *_: object) -> None:
+        self._free_rows() if error_type else self.close()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._takes_sparse()
         return tags
 
     @contextmanager
@@ -102,8 +106,12 @@ class Estimator(BaseEstimator):
         except BaseException:
             kept["workspace"].close()
             raise
-        self.close()
+        self._free_rows()
         self._fitted_rows = kept
+
+    def _free_rows(self) -> None:
+        if workspace := self.__dict__.pop("_fitted_rows", {}).get("workspace"):
+            workspace.close()
 
     def _kept(self, name: str) -> Any:
         self._require_fitted()
@@ -115,15 +123,26 @@ class Estimator(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
 
-    def _features(self, X: Any, encoding: Encoding | None = None) -> tuple[Encoding, Blocks]:
+    def _features(
+        self, X: Any, encoding: Encoding | None = None, width: int = 1
+    ) -> tuple[Encoding, Blocks]:
         rows = as_rows(X)
-        if sparse.issparse(rows.like):
-            raise InputError(f"{type(self).__name__} needs dense features, and X is sparse")
+        if sparse.issparse(rows.like) and not self._takes_sparse():
+            raise InputError(
+                "X is sparse, which only WeakClassifier's linear model takes; pass X.toarray()"
+            )
         encoding = encoding or Encoding.learn(rows)
-        return encoding, encoding.apply(rows, type(self).__name__)
+        return encoding, encoding.apply(rows, type(self).__name__, width)
+
+    def _takes_sparse(self) -> bool:
+        return False
+
+    def _result_width(self) -> int:
+        """How many numbers a row's results take, where that may be more than its features."""
+        return 1
 
     def _map_rows(self, X: Any, predict: Callable[[np.ndarray], RowResults]) -> Results:
-        _, features = self._features(X, self.encoding_)
+        _, features = self._features(X, self.encoding_, self._result_width())
         names = self.encoding_.outputs
         blocks = features.map(_predict_block, features.spans, predict=predict, names=names)
         # Only lazy results need their types before they are computed.
@@ -140,11 +159,11 @@ def _predict_block(X: Any, span: range, predict: Callable[[Any], Any], names: Na
     return predict(require_finite(X, span, names))
 
 
-def feature_summary(encoding: Encoding, moments: Moments, n_rows: int) -> dict[str, Any]:
+def feature_summary(encoding: Encoding, moments: Moments | None, n_rows: int) -> dict[str, Any]:
     return {
         "rows": n_rows,
         "features": encoding.names or encoding.n_inputs,
-        "missing_values": int((n_rows - moments.count).sum()),
+        "missing_values": int((n_rows - moments.count).sum()) if moments else 0,
     }
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.progress import stage
@@ -15,6 +17,8 @@ from dwsl.kernels.moments import has_infinity, shifted_sums
 from dwsl.kernels.tiles import standardise
 
 Names = Sequence[str | int]
+
+_ORIENTING_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,15 @@ class Scaler:
     def identity(cls, width: int) -> Scaler:
         return cls(np.zeros(width), np.ones(width))
 
-    def __call__(self, X: np.ndarray) -> np.ndarray:
+    def oriented(self, sample: np.ndarray) -> Scaler:
+        """With each column's longer tail upwards, so that negating a feature changes nothing."""
+        Z = self(sample[:_ORIENTING_ROWS]).astype(np.float64)
+        skew = np.einsum("ij,ij,ij->j", Z, Z, Z)
+        return Scaler(self.mean, np.where(skew < 0, -1, 1) * self.inverse_scale)
+
+    def __call__(self, X: Any) -> Any:
+        if sparse.issparse(X):
+            X = X.toarray()
         return standardise(X, self.mean, self.inverse_scale)
 
 
@@ -74,6 +86,10 @@ def scan(features: Blocks, names: Names, *picks: Blocks) -> tuple[Moments, list[
 
 
 def _scan_block(X: np.ndarray, span: range, *picks: np.ndarray, names: Names) -> tuple[object, ...]:
+    if sparse.issparse(X):  # It is neither centred nor scaled, so nothing is measured.
+        return Moments.of(np.empty((0, 1))), *(
+            [require_finite(X, span, names)[rows]] for rows in picks
+        )
     moments = Moments.of(X)
     if not (finite := np.isfinite(moments.mean + moments.squares)).all():
         require_finite(X, span, names)
@@ -83,8 +99,15 @@ def _scan_block(X: np.ndarray, span: range, *picks: np.ndarray, names: Names) ->
     return moments, *([X.take(rows, axis=0)] for rows in picks)
 
 
-def require_finite(X: np.ndarray, span: range, names: Names) -> np.ndarray:
-    if has_infinity(X):
+def require_finite(X: Any, span: range, names: Names) -> Any:
+    if sparse.issparse(X):
+        if not np.isfinite(X.data).all():
+            entries = X.tocoo()
+            row, column = (ids[np.isfinite(entries.data).argmin()] for ids in entries.coords)
+            raise InputError(
+                f"sparse X has NaN or an infinite value in {row_name(span[row])}, column {column}"
+            )
+    elif has_infinity(X):
         row, column = np.argwhere(np.isinf(X))[0]
         raise InputError(
             f"X has an infinite value in {row_name(span[row])}, column {names[column]!r}; "

@@ -11,7 +11,9 @@ ridge = beta.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from dask.utils import format_bytes
@@ -87,21 +89,29 @@ def _count(cells: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def solve(cells: Blocks, anchors: Blocks, graph: Graph) -> Solution:
-    expansion = graph.packing.expansion
     with stage("reduce"):
         # A large core is accumulated over several blocks, or adding cores would cost the most.
-        rows = min(_ROWS_PER_CORE_ENTRY * expansion.shape[0] ** 2, _MOST_ROWS_PER_TASK)
+        rows = min(_ROWS_PER_CORE_ENTRY * graph.packing.offsets[-1] ** 2, _MOST_ROWS_PER_TASK)
         count = max(1, min(int(rows // cells.sizes[0]), len(cells.sizes) // 4))
         parts = cells.bundled(count).map(_core_terms, anchors.bundled(count), graph=graph)
         upper, sums = parts.reduce(add_each)
     with stage("solve"):
-        by_cell = upper + np.triu(upper, 1).T
-        shared = by_cell if expansion.nnz == len(upper) else expansion.T @ by_cell @ expansion
-        sums = expansion.T @ sums
-        leak = sums[:, 0] + graph.ridge * shared.diagonal()
-        means = run_centrally(
-            solve_core, shared, leak, sums[:, 1:], graph.pull, n_bytes=shared.nbytes
-        )
+        return _finish(upper, sums, graph, partial(run_centrally, solve_core, n_bytes=upper.nbytes))
+
+
+def solve_block(cells: np.ndarray, anchors: Anchors, graph: Graph) -> Solution:
+    """The same for rows that are all at hand, as they are inside a task."""
+    return _finish(*_core_terms([cells], [anchors], graph), graph, solve_core)
+
+
+def _finish(
+    upper: np.ndarray, sums: np.ndarray, graph: Graph, solver: Callable[..., np.ndarray]
+) -> Solution:
+    expansion, shared = graph.packing.expansion, upper + upper.T
+    np.fill_diagonal(shared, upper.diagonal())
+    if expansion.nnz > len(upper):  # Some words hold several partitions.
+        shared, sums = expansion.T @ shared @ expansion, expansion.T @ sums
+    means = solver(shared, sums[:, 0] + graph.ridge * shared.diagonal(), sums[:, 1:], graph.pull)
     tables = expansion @ (graph.pull[:, None] * np.column_stack([np.ones(len(means)), means]))
     return Solution(np.ascontiguousarray(tables.T), graph.packing.offsets, graph.ridge)
 

@@ -27,7 +27,9 @@ def save_model(estimator: Any, destination: Destination, **provenance: Any) -> N
         group = stores.create_group(draft)
         state = write_state((parameters, estimator.encoding_, estimator.model_), group)
         fields = provenance | {"estimator": type(estimator).__name__, "state": state}
-        group.attrs[records.KEY] = records.new_record("model", **fields, fit=estimator.summary_)
+        group.attrs[records.KEY] = records.new_record(
+            "model", **fields, fit=estimator.full_summary()
+        )
 
 
 def load_model(where: Any, estimator_named: Callable[[str], Any]) -> Any:

@@ -44,7 +44,10 @@ def assign_cells(
     in the fixed point of ``pairs`` if ``paired``.
     ``cells`` is words x rows; word w sums id * radix over the partitions in ``word_bounds[w:w+2]``.
     """
-    rows, tile = np.zeros((LANES, X.shape[1]), np.float32), np.empty((X.shape[1], LANES), np.float32)
+    rows, tile = (
+        np.zeros((LANES, X.shape[1]), np.float32),
+        np.empty((X.shape[1], LANES), np.float32),
+    )
     operand = np.empty((quads.shape[1] - 1, LANES), np.float32) if paired else tile
     lanes = np.empty(LANES, np.float32)
     for start in range(0, len(X), LANES):
@@ -55,7 +58,9 @@ def assign_cells(
         for word in range(len(cells)):
             packed = splat(0)
             for part in range(word_bounds[word], word_bounds[word + 1]):
-                winner = _nearest_in(operand, quads, quad_bounds[part], quad_bounds[part + 1], paired)
+                winner = _nearest_in(
+                    operand, quads, quad_bounds[part], quad_bounds[part + 1], paired
+                )
                 packed = packed + winner * splat(radix[part])
             store(lanes, 0, packed)
             out = cells[word, start : start + LANES]

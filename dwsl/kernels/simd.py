@@ -84,7 +84,9 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
 
 def _llvm(builder: Any, name: str, vector: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR])
-    return builder.call(get_or_insert_function(builder.module, kind, f"llvm.{name}.v16f32"), [vector])
+    return builder.call(
+        get_or_insert_function(builder.module, kind, f"llvm.{name}.v16f32"), [vector]
+    )
 
 
 def _bits(builder: Any, vector: Any) -> Any:

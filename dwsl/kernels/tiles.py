@@ -35,6 +35,13 @@ def transpose_into(Z: np.ndarray, first: int, tile: np.ndarray) -> None:
 
 
 @inlined
+def transpose_back(tile: np.ndarray, first: int, out: np.ndarray) -> None:
+    for lane in range(min(LANES, len(out) - first)):
+        for j in range(out.shape[1]):
+            out[np.uintp(first + lane), j] = tile[j, lane]
+
+
+@inlined
 def quad_products(tile: np.ndarray, quad: np.ndarray) -> tuple[Any, Any, Any, Any]:
     """Four affine functions of a tile's rows. ``quad`` is (d + 1) x 4, with the constants last."""
     d = len(tile)
@@ -61,6 +68,12 @@ def as_quads(slopes: np.ndarray, constants: np.ndarray) -> np.ndarray:
     table = np.zeros((-(-k // QUAD) * QUAD, d + 1), np.float32)
     table[:k, :d], table[:k, d] = slopes, constants
     return np.ascontiguousarray(table.reshape(-1, QUAD, d + 1).transpose(0, 2, 1))
+
+
+def distance_quads(points: np.ndarray) -> np.ndarray:
+    """|c|^2 - 2 c.x for each point c. The last point is repeated to fill a quad."""
+    points = np.pad(points, ((0, -len(points) % QUAD), (0, 0)), mode="edge")
+    return as_quads(-2 * points, np.einsum("ij,ij->i", points, points))
 
 
 def as_tiles(Z: np.ndarray) -> np.ndarray:

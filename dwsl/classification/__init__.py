@@ -1,0 +1,1 @@
+"""From weak class labels to a classifier, and an honest account of it."""

@@ -1,0 +1,98 @@
+"""Turn held-out scores into probabilities of the true class, and learn the labels' noise with them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dwsl.classification.supervision import Supervision
+from dwsl.kernels.losses import FIXED
+from dwsl.learners.committee import softmax
+from dwsl.weak.annotators import Annotators
+from dwsl.weak.class_labels import WeakLabels
+from dwsl.weak.noise import noise_from_counts
+
+_MOST_STEPS = 40
+# The prior for the weights of a score and of its logarithm, and for each class's bias.
+_PRIOR_MEAN = np.array([1.0, 1.0])
+_PRIOR_STD = np.array([3.0, 0.5])
+_BIAS_STD = 0.2
+
+
+@dataclass(frozen=True)
+class Link:
+    """logits = a * score + b * log(score) + bias.
+
+    The first term suits least-squares fits, which stray below 0, and the second probabilities.
+    """
+
+    slopes: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.slopes, _terms(scores), 1).T + self.bias
+
+
+def _terms(scores: np.ndarray) -> np.ndarray:
+    """2 x classes x rows."""
+    scores = np.ascontiguousarray(scores.T)
+    return np.stack([np.clip(scores, -1, 2), np.log(np.maximum(scores, 0) + 0.03 / len(scores))])
+
+
+def calibrate(
+    scores: np.ndarray,
+    labels: WeakLabels,
+    weight: np.ndarray,
+    supervision: Supervision,
+    learn_noise: bool,
+) -> tuple[Link, Supervision]:
+    """Maximum likelihood of the weak labels. Newton steps on the link alternate with EM on the noise."""
+    terms, weight = _terms(scores).astype(np.float64), weight / weight.mean()
+    slopes, bias = _PRIOR_MEAN, np.zeros(supervision.n_classes)
+    logs, previous = supervision.log_likelihood(labels).T, -np.inf
+    for _ in range(_MOST_STEPS):
+        logits = np.tensordot(slopes, terms, 1) + bias[:, None]
+        f, q = softmax(logits.T).T, softmax((logits + logs).T).T
+        fit = weight @ np.log(np.einsum("ki,ki->i", f, np.exp(logs)) + 1e-30)
+        if supervision.form == "soft" and supervision.loss.rule == FIXED:
+            q = softmax(logs.T).T
+        slopes, bias = _newton_step(terms, f, q, weight, slopes, bias)
+        if learn_noise:
+            supervision = with_noise_from(supervision, labels, q.T * weight[:, None])
+            logs = supervision.log_likelihood(labels).T
+        if abs(fit - previous) < 0.03:
+            break
+        previous = fit
+    return Link(slopes.astype(np.float32), bias.astype(np.float32)), supervision
+
+
+def with_noise_from(
+    supervision: Supervision, labels: WeakLabels, belief: np.ndarray
+) -> Supervision:
+    noise = supervision.noise
+    if isinstance(noise, Annotators):
+        return replace(supervision, noise=noise.refitted(labels.given, belief))
+    seen = slice(None) if labels.observed.all() else labels.observed
+    return replace(
+        supervision, noise=noise_from_counts(labels.given[seen], belief[seen], noise.classes)
+    )  # type: ignore[union-attr,arg-type]
+
+
+def _newton_step(
+    terms: np.ndarray,
+    f: np.ndarray,
+    q: np.ndarray,
+    weight: np.ndarray,
+    slopes: np.ndarray,
+    bias: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The curvature is the squared score plus some of a clean label's, which keeps steps short."""
+    score = np.concatenate([np.einsum("tki,ki->ti", terms, q - f), q - f])
+    centred = terms - np.einsum("tki,ki->ti", terms, f)[:, None]
+    clean = np.concatenate([np.einsum("tki,tki,ki->ti", centred, centred, f), f * (1 - f)]) @ weight
+    precision = np.concatenate([_PRIOR_STD, np.full(len(bias), _BIAS_STD)]) ** -2
+    gradient = score @ weight - precision * np.concatenate([slopes - _PRIOR_MEAN, bias])
+    step = np.linalg.solve((score * weight) @ score.T + np.diag(0.3 * clean + precision), gradient)
+    step /= max(1, np.abs(step).max())
+    return np.maximum(slopes + step[:2], 0), bias + step[2:]

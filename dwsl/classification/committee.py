@@ -1,0 +1,184 @@
+"""The classifiers that are cross-fitted on the sample: trees, the graph, and their blend."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dwsl.classification.calibration import Link, calibrate, with_noise_from
+from dwsl.classification.sample import Sample
+from dwsl.classification.supervision import Supervision
+from dwsl.engine.progress import stage
+from dwsl.learners.boosting import BoostingLearner
+from dwsl.learners.committee import Entry, Fitted, Member, blend_weights, fit_members, softmax
+from dwsl.learners.embedding import Embedding
+from dwsl.learners.examples import Examples
+from dwsl.learners.forest import ForestLearner
+from dwsl.learners.kernel_ridge import KernelLearner
+from dwsl.learners.linear import PENALTIES, LinearLearner
+from dwsl.weak.annotators import Annotators
+
+_MOST_CALIBRATION_VALUES = 200_000
+_MOST_FOREST_ROWS = 40_000
+_MOST_GRAPH_LABELS = 5000
+_MOST_BOOSTED_CLASSES = 30
+_MOST_PILOT_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Committee:
+    members: tuple[Member, ...]
+    weights: np.ndarray
+    link: Link
+
+    def __call__(self, Z: Any) -> np.ndarray:
+        """Logits."""
+        return self.link(
+            sum(w * member(Z) for w, member in zip(self.weights, self.members, strict=True))
+        )  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class CommitteeFit:
+    committee: Committee
+    supervision: Supervision
+    held_out: np.ndarray  # Probabilities.
+    settings: dict[str, Any]
+
+
+def fit_committee(
+    sample: Sample, supervision: Supervision, names: list[str], l2: float | None, learn_noise: bool
+) -> CommitteeFit:
+    targets = regression_targets(sample, supervision)
+    entries = _entries(sample, supervision, targets, names, l2)
+    with stage("fit models"):
+        fits = fit_members(entries, sample.folds, sample.seed, is_light=names == ["linear"])
+    return _blend(fits, targets, sample, supervision, learn_noise)
+
+
+def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
+    """Those that are worth their time on a sample of this size."""
+    n, is_optimistic = len(sample.weight), supervision.method == "osl"
+    wanted = {
+        "trees": supervision.n_classes <= _MOST_BOOSTED_CLASSES,
+        "kernel": not is_optimistic,
+        "forest": not is_optimistic and n <= _MOST_FOREST_ROWS,
+        "graph": not is_optimistic and n <= _MOST_GRAPH_LABELS,
+        "linear": True,
+    }
+    return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
+def learn_noise_first(
+    sample: Sample, supervision: Supervision, pilot: str, l2: float | None
+) -> Supervision:
+    """From one quick model's held-out predictions. In-sample ones would call every label right."""
+    if isinstance(supervision.noise, Annotators):
+        supervision = _from_agreement(sample, supervision)
+    if _has_rules(supervision):
+        return supervision
+    some = sample.some(_MOST_PILOT_ROWS if supervision.form != "votes" else 5 * _MOST_PILOT_ROWS)
+    fit = fit_committee(
+        some, supervision, ["quick kernel" if pilot == "kernel" else pilot], l2, True
+    )
+    return fit.supervision
+
+
+def choose_penalty(sample: Sample, supervision: Supervision) -> float:
+    """The linear model's. It is a prior, so what suits the sample also suits more rows."""
+    entry = Entry(
+        "linear", LinearLearner(), supervision.examples(sample.Z, sample.labels, sample.weight)
+    )
+    with stage("choose penalty"):
+        return fit_members([entry], sample.folds, sample.seed, is_light=True)[0].setting
+
+
+def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
+    """Virtual labels, for the members that are fitted by least squares.
+
+    A likelihood gives the posterior q under the class prior. E[q | class] is a matrix C that the
+    q themselves estimate, and C^-1 q is the virtual label of least variance.
+    """
+    labels, weight = sample.labels, sample.weight
+    if supervision.method not in ("forward", "osl"):
+        return replace(supervision.examples(sample.Z, labels, weight), loss=None)
+    logs, is_weak = supervision.log_likelihood(labels), ~labels.is_trusted()
+    q = softmax(logs + np.log(sample.class_prior(supervision)).astype(np.float32))
+    if is_weak.any():
+        weak, root = q[is_weak], np.sqrt(weight[is_weak] @ q[is_weak] + 1e-9)
+        spectrum, basis = np.linalg.eigh((weak.T * weight[is_weak]) @ weak / np.outer(root, root))
+        # Directions that the labels barely show are amplified no more than the typical one.
+        gain = 1 / np.maximum(spectrum, max(np.median(spectrum[:-1]) / 2, 0.01))
+        q[is_weak] = weak @ ((basis * gain) @ basis.T * root / root[:, None])
+        weight = np.where(is_weak, weight, weight * min(gain[:-1].mean(), 10))
+    return Examples.of(sample.Z, q, weight)
+
+
+def _entries(
+    sample: Sample, supervision: Supervision, targets: Examples, names: list[str], l2: float | None
+) -> list[Entry]:
+    by_loss = supervision.examples(sample.Z, sample.labels, sample.weight)
+    needs_space = {"kernel", "quick kernel", "graph"} & set(names)
+    space: Any = (
+        Embedding.fit(np.concatenate([sample.Z, sample.unlabelled])) if needs_space else None
+    )
+    recipes: dict[str, tuple[Any, Examples]] = {
+        "linear": (LinearLearner(PENALTIES if l2 is None else (l2,)), by_loss),
+        "trees": (
+            BoostingLearner(700 if len(names) > 1 else 3000, 1.0 if l2 is None else l2),
+            by_loss,
+        ),
+        "kernel": (KernelLearner(space), targets),
+        "quick kernel": (KernelLearner(space, work=1e9), targets),
+        "forest": (ForestLearner(0.4), targets),
+    }
+    return [
+        Entry.of_graph(targets, sample.unlabelled, space, sample.seed)
+        if name == "graph"
+        else Entry(name, *recipes[name])
+        for name in names
+    ]
+
+
+def _blend(
+    fits: list[Fitted],
+    targets: Examples,
+    sample: Sample,
+    supervision: Supervision,
+    learn_noise: bool,
+) -> CommitteeFit:
+    weights = blend_weights([fit.held_out for fit in fits], targets.values, targets.weight)
+    scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
+    rows = sample.some_rows(_MOST_CALIBRATION_VALUES // supervision.n_classes)
+    learn_here = learn_noise and not _has_rules(supervision)
+    link, learnt = calibrate(
+        scores[rows], sample.labels.take(rows), sample.weight[rows], supervision, learn_here
+    )
+    held_out = softmax(link(scores))
+    for _ in range(3 * (learn_here and len(rows) < len(scores))):  # Many annotators need every row.
+        belief = learnt.posterior(sample.labels, held_out) * sample.weight[:, None]
+        learnt = with_noise_from(learnt, sample.labels, belief)
+    kept = [(fit, weight) for fit, weight in zip(fits, weights, strict=True) if weight]
+    committee = Committee(
+        tuple(fit.member for fit, _ in kept), weights[weights > 0].astype(np.float32), link
+    )
+    settings = {
+        fit.member.name: {"weight": round(float(w), 3), "setting": fit.setting} for fit, w in kept
+    }
+    return CommitteeFit(committee, learnt, held_out, settings)
+
+
+def _has_rules(supervision: Supervision) -> bool:
+    """Rules read the same features as the model, so agreeing with it is no sign of being right."""
+    return isinstance(supervision.noise, Annotators) and bool(supervision.noise.is_rule.any())
+
+
+def _from_agreement(sample: Sample, supervision: Supervision) -> Supervision:
+    """A few steps of EM on the votes alone."""
+    for _ in range(3):
+        prior = supervision.noise.prior  # type: ignore[union-attr]
+        belief = supervision.posterior(sample.labels, prior.astype(np.float32))
+        supervision = with_noise_from(supervision, sample.labels, belief * sample.weight[:, None])
+    return supervision

@@ -1,0 +1,130 @@
+"""The classifiers that learn from every row: the linear model and the network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dwsl.classification.sample import Sample
+from dwsl.classification.supervision import Supervision
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.executor import one_blas_thread, thread_count
+from dwsl.engine.progress import stage
+from dwsl.engine.workspace import Workspace
+from dwsl.features.scan import Scaler
+from dwsl.learners import linear, mlp
+from dwsl.learners.crossfit import Learner
+from dwsl.learners.descent import Descent
+from dwsl.learners.examples import Examples, Standardised
+from dwsl.learners.network import Network
+from dwsl.learners.sampling import places
+from dwsl.weak.class_labels import WeakLabels
+
+_CHEAP_PASS = 2e8  # Multiplications. Below this, a fit may as well go on to the last digit.
+_EXACT, _CLOSE = 1e-10, 3e-5
+_SERIAL_WORK = 2e7
+
+
+@dataclass(frozen=True)
+class AllRows:
+    """Every labelled row, for when the sample is not all of them."""
+
+    features: Blocks
+    labels: Blocks
+    counts: list[int]
+    weight: float
+    scaler: Scaler | None
+    workspace: Workspace
+
+    def examples(self, supervision: Supervision, without: np.ndarray | None = None) -> Blocks:
+        shared = {"scaler": self.scaler, "supervision": supervision, "without": without}
+        return self.features.map(_block_examples, self.labels, self.features.spans, **shared)
+
+
+@dataclass(frozen=True)
+class GradientFit:
+    network: Network
+    learner: Learner  # Fits the same kind of model to a fold.
+    converged: bool = True
+    report: dict[str, Any] = field(default_factory=dict)
+
+
+def fit_linear(
+    sample: Sample,
+    rest: AllRows | None,
+    supervision: Supervision,
+    l2: float,
+    most: int | None,
+    tolerance: float | None,
+) -> GradientFit:
+    examples = supervision.examples(sample.Z, sample.labels, sample.weight)
+    n_rows = sum(rest.counts) if rest else len(examples)
+    per_row = getattr(examples.Z, "nnz", examples.Z.size) / len(examples) * examples.outputs
+    tolerance = tolerance or (_EXACT if n_rows * per_row < _CHEAP_PASS else _CLOSE)
+    with stage("fit sample"), one_blas_thread(len(examples) * per_row < _SERIAL_WORK):
+        if rest is None:
+            found = linear.fit_sample(examples, l2, tolerance, most or 1000)
+        else:
+            # The sample is only a start, and a penalty keeps it from being a confident one.
+            found = linear.fit_sample(examples, max(l2, 1.0), _CLOSE * 10, 50)
+    if rest:
+        blocks = rest.examples(supervision)
+        found = linear.fit_all_rows(
+            blocks, examples, rest.weight, l2, found.point, tolerance, most or 100
+        )
+    network = Network((examples.width, examples.outputs), found.point)
+    return GradientFit(
+        network, linear.LinearLearner((l2,)), found.converged, {"passes": found.evaluations}
+    )
+
+
+def fit_network(
+    sample: Sample, rest: AllRows | None, supervision: Supervision, adam: mlp.Adam
+) -> GradientFit:
+    examples, rng = (
+        supervision.examples(sample.Z, sample.labels, sample.weight),
+        np.random.default_rng(sample.seed),
+    )
+    if rest is None:
+        with stage("train network"):
+            trained = adam.fit_rows(*mlp.split_validation(examples, rng), rng)
+    else:
+        held = sample.some_rows(min(5000, len(examples) // 10))
+        blocks = rest.examples(supervision, without=sample.labels.rows[held])
+        pieces = mlp.shuffled(blocks, rest.counts, examples, rest.workspace, sample.seed)
+        like = replace(
+            examples, weight=examples.weight * np.float32(rest.weight / examples.total_weight)
+        )
+        trained = adam.fit_shards(pieces, like, examples.take(held), thread_count(), sample.seed)
+    return GradientFit(
+        trained.network, adam, trained.converged, {"passes": round(trained.passes, 1)}
+    )
+
+
+def fit_by_descent(
+    sample: Sample, rest: AllRows | None, supervision: Supervision, descent: Descent
+) -> GradientFit:
+    if rest:
+        blocks, total = rest.examples(supervision), rest.weight
+    else:
+        examples = supervision.examples(sample.Z, sample.labels, sample.weight)
+        blocks, total = Blocks.of_values([examples], [len(examples)]), float(sample.weight.sum())
+    return GradientFit(
+        descent.fit(blocks, total, sample.seed), descent, report={"passes": descent.steps}
+    )
+
+
+def _block_examples(
+    X: Any,
+    labels: WeakLabels,
+    span: range,
+    scaler: Scaler | None,
+    supervision: Supervision,
+    without: np.ndarray | None,
+) -> Examples:
+    examples = supervision.examples(Standardised(X, labels.rows, scaler), labels)
+    if without is not None:
+        examples.weight[np.searchsorted(labels.rows, places(without, span)[1])] = 0
+    return examples

@@ -1,0 +1,117 @@
+"""The passes that come before any learning: count the labels, then scan and sample the features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dwsl.classification.supervision import Supervision
+from dwsl.engine.blocks import Blocks, add_each
+from dwsl.errors import InputError
+from dwsl.learners.committee import softmax
+from dwsl.weak.annotators import Annotators, count_answers
+from dwsl.weak.class_labels import ClassLabels, WeakLabels
+from dwsl.weak.mixing import Mixing
+from dwsl.weak.row_traits import require_some_weight
+
+_PRIOR_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class Census:
+    labels: ClassLabels
+    strata: np.ndarray  # How many rows of some weight each stratum has.
+    by_block: list[int]
+    weight: float
+    trusted: int
+    annotators: Annotators | None
+
+    @classmethod
+    def take(cls, labels: ClassLabels, mixing: Mixing | None, models_rules: bool) -> Census:
+        c, annotators = len(labels.classes), None
+        if labels.form == "votes":
+            shape = len(labels.annotators), c
+            answers = labels.blocks.map(lambda block: count_answers(block.given, shape)).reduce()
+            annotators = Annotators.first_guess(labels.annotators, answers, labels.blocks.n_rows)
+            if not (models_rules and annotators.is_rule.any()):
+                labels = replace(labels, blocks=labels.blocks.map(_without_silent_rows))
+        labels = labels if labels.blocks.lazy else replace(labels, blocks=labels.blocks.persist())
+        counted = labels.blocks.map(_count, n_classes=c, mixing=mixing).reduce(add_each)
+        census = cls(labels, *counted, annotators)  # type: ignore[call-arg]
+        if not sum(census.by_block):
+            raise InputError("there are no labels: every value is missing")
+        require_some_weight(census.weight)
+        return census
+
+    @property
+    def strata_of(self) -> Any:
+        return partial(_strata, n_classes=len(self.labels.classes))
+
+
+@dataclass(frozen=True)
+class Sample:
+    Z: Any
+    labels: WeakLabels
+    weight: np.ndarray  # Sums to the number of rows, times their mean sample_weight.
+    folds: np.ndarray
+    unlabelled: Any  # More standardised rows, which have no label here.
+    seed: int
+
+    def some_rows(self, most: int) -> np.ndarray:
+        n = len(self.weight)
+        return (
+            np.arange(n)
+            if n <= most
+            else np.sort(np.random.default_rng(self.seed).choice(n, most, replace=False))
+        )
+
+    def some(self, most: int) -> Sample:
+        if len(self.weight) <= most:
+            return self
+        rows = self.some_rows(most)
+        folds = np.unique(self.folds[rows], return_inverse=True)[1]
+        return replace(
+            self,
+            Z=self.Z[rows],
+            labels=self.labels.take(rows),
+            weight=self.weight[rows],
+            folds=folds,
+        )
+
+    def class_prior(self, supervision: Supervision) -> np.ndarray:
+        """The share of each true class, by EM on the labels alone."""
+        rows = self.some_rows(_PRIOR_ROWS)
+        logs, weight = supervision.log_likelihood(self.labels.take(rows)), self.weight[rows]
+        prior = np.ones(supervision.n_classes)
+        for _ in range(12):
+            prior = weight @ softmax(logs + np.log(prior).astype(np.float32)) + 0.5 * weight.min()
+        return prior / prior.sum()
+
+
+def _without_silent_rows(labels: WeakLabels) -> WeakLabels:
+    answered = replace(labels, observed=labels.given.counts > 0)
+    return answered.take(np.flatnonzero(answered.observed | labels.is_trusted()))
+
+
+def _strata(labels: WeakLabels, n_classes: int) -> np.ndarray:
+    """A class that the row names, counted apart for trusted rows. A row of no weight gets -1."""
+    given = labels.given
+    if not isinstance(given, np.ndarray):
+        strata = np.append(given.label, 0)[given.bounds[:-1]] * (given.counts > 0)
+    else:
+        strata = np.clip(given, 0, n_classes - 1) if given.ndim == 1 else given.argmax(axis=1)
+    if labels.trusted is not None:
+        strata = np.where(labels.trusted >= 0, n_classes + labels.trusted, strata)
+    return strata if labels.weight is None else np.where(labels.weight > 0, strata, -1)
+
+
+def _count(labels: WeakLabels, n_classes: int, mixing: Mixing | None) -> tuple[Any, ...]:
+    if mixing:
+        given = labels.given if labels.observed.all() else labels.given[labels.observed]
+        mixing.require_possible(given if given.ndim == 2 else np.flatnonzero(np.bincount(given)))
+    counts = np.bincount(_strata(labels, n_classes) + 1, minlength=2 * n_classes + 1)[1:]
+    weight = len(labels.rows) if labels.weight is None else labels.weight.sum()
+    return counts, [len(labels.rows)], float(weight), int(labels.is_trusted().sum())

@@ -1,0 +1,196 @@
+"""What each method makes of a row's labels: a virtual label, a likelihood or a set of candidates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from dwsl.errors import InputError
+from dwsl.kernels.losses import FIXED, FORWARD, OPTIMISTIC
+from dwsl.learners.committee import softmax
+from dwsl.learners.examples import Examples, Loss
+from dwsl.weak.annotators import Annotators
+from dwsl.weak.class_labels import WeakLabels
+from dwsl.weak.mixing import KINDS, Mixing
+
+METHODS = ("forward", *KINDS, "quasi_ipl", "weak", "osl")
+_RULED_OUT = -1e4  # A log-likelihood. With -inf, a model that is sure of another class gives NaN.
+_METHODS_OF_FORM = {
+    "single": METHODS,
+    "sets": METHODS,
+    "soft": ("weak",),
+    "likelihood": ("forward",),
+    "votes": ("forward", "weak"),
+}
+
+
+def resolve_method(method: str, loss: str, form: str, mixing: Mixing | None) -> tuple[str, bool]:
+    """The method, and whether the loss is Brier's. A combination that is not valid is an error."""
+    if method not in ("auto", *METHODS) or loss not in ("auto", "log", "brier"):
+        raise InputError(
+            f"method must be auto or one of {', '.join(METHODS)}, and loss auto, log or brier; "
+            f"not {method!r} and {loss!r}"
+        )
+    if method == "auto":
+        brier_method = "proper" if mixing else "weak"
+        method = "weak" if form == "soft" else brier_method if loss == "brier" else "forward"
+    if method not in _METHODS_OF_FORM[form]:
+        raise InputError(
+            f"method {method!r} does not take {form} labels; use {' or '.join(_METHODS_OF_FORM[form])}"
+        )
+    if method in KINDS and mixing is None:
+        raise InputError(
+            f"method {method!r} needs a mixing matrix; give one in `mixing`, "
+            "or use method='forward', which learns it"
+        )
+    if mixing and (form not in ("single", "sets") or mixing.takes_sets != (form == "sets")):
+        takes = "candidate sets" if mixing.takes_sets else "single labels"
+        raise InputError(f"this mixing describes {takes}, but y holds {form} labels")
+    if getattr(mixing, "labels", None) and method not in ("forward", *KINDS):
+        raise InputError(f"method {method!r} needs labels that are class names")
+    if loss == "brier" and method in ("forward", "convex"):
+        why = (
+            "is a likelihood"
+            if method == "forward"
+            else "shifts labels, which Brier's loss ignores"
+        )
+        raise InputError(f"method {method!r} {why}, so it takes only the log loss")
+    return method, loss == "brier" or (loss == "auto" and method in ("pinv", "proper", "quasi_ipl"))
+
+
+@dataclass(frozen=True)
+class Supervision:
+    form: str
+    n_classes: int
+    method: str
+    brier: bool
+    noise: Mixing | Annotators | None
+    class_weight: np.ndarray | None = None  # Inside the loss, for the methods that have it there.
+
+    @property
+    def loss(self) -> Loss:
+        rule = {"forward": FORWARD, "osl": OPTIMISTIC}.get(self.method, FIXED)
+        is_signed = self.method in ("pinv", "proper") or (self.method, self.form) == (
+            "quasi_ipl",
+            "sets",
+        )
+        return Loss(rule, self.brier, self.class_weight, is_signed and not self.brier)
+
+    def examples(self, Z: Any, labels: WeakLabels, weight: np.ndarray | None = None) -> Examples:
+        """A trusted label replaces the weak one."""
+        weight = labels.weight if weight is None else weight
+        weight = (
+            np.ones(len(labels.rows), np.float32) if weight is None else weight.astype(np.float32)
+        )
+        if self.form == "single":  # Rows share the few distinct labels.
+            table, index = self._label_table(self._possible_singles()), self._single_index(labels)
+        else:
+            table, index = (
+                self._label_table(self._filled(labels)),
+                np.arange(len(weight), dtype=np.int32),
+            )
+            weight = weight * (self.says_something(labels) | labels.is_trusted())
+        if labels.trusted is not None:
+            certain = _certain(self.n_classes, self.method == "forward")
+            index = np.where(labels.trusted >= 0, len(table) + labels.trusted, index).astype(
+                np.int32
+            )
+            table = np.concatenate([table, certain])
+        return Examples(Z, np.ascontiguousarray(table, np.float32), index, weight, self.loss)
+
+    def log_likelihood(self, labels: WeakLabels, with_trusted: bool = True) -> np.ndarray:
+        """Rows x classes, up to a constant for each row. With no noise model, labels are right."""
+        if self.form == "single":
+            logs = self._log_likelihood(self._possible_singles()).take(
+                self._single_index(labels), axis=0
+            )
+        else:
+            logs = self._log_likelihood(self._filled(labels))
+        logs[~labels.observed] = 0
+        if with_trusted and len(rows := np.flatnonzero(labels.is_trusted())):
+            logs[rows] = _certain(self.n_classes, True)[np.asarray(labels.trusted)[rows]]
+        return logs
+
+    def posterior(self, labels: WeakLabels, probabilities: np.ndarray) -> np.ndarray:
+        return softmax(np.log(np.maximum(probabilities, 1e-30)) + self.log_likelihood(labels))
+
+    def claimed(self, labels: WeakLabels) -> np.ndarray:
+        """Rows x classes: the classes that each row's weak label names, or names most."""
+        if self.form == "sets":
+            return labels.given
+        if self.form == "single" and not getattr(self.noise, "labels", None):
+            return labels.given[:, None] == np.arange(self.n_classes)
+        support = (
+            self._as_given(labels.given)
+            if self.form == "votes"
+            else self.log_likelihood(labels, False)
+        )
+        return support >= support.max(axis=1, keepdims=True) - 1e-6
+
+    def says_something(self, labels: WeakLabels) -> np.ndarray:
+        if self.form == "votes" and not (
+            isinstance(self.noise, Annotators) and self.noise.is_rule.any()
+        ):
+            return labels.given.counts > 0
+        if (self.form, self.method) == (
+            "sets",
+            "quasi_ipl",
+        ):  # Equation 8 has no value for a full set.
+            return labels.observed & ~labels.given.all(axis=1)
+        return labels.observed
+
+    def _possible_singles(self) -> np.ndarray:
+        if isinstance(self.noise, Mixing):
+            return np.flatnonzero(self.noise.matrix.any(axis=1))
+        return np.arange(self.n_classes)
+
+    def _single_index(self, labels: WeakLabels) -> np.ndarray:
+        possible, given = self._possible_singles(), np.maximum(labels.given, 0)
+        return (
+            given
+            if possible[-1] == len(possible) - 1
+            else np.searchsorted(possible, given).astype(np.int32)
+        )
+
+    def _filled(self, labels: WeakLabels) -> Any:
+        """Rows with only a trusted label borrow a possible set, which is then never used."""
+        if self.form != "sets" or labels.observed.all() or not isinstance(self.noise, Mixing):
+            return labels.given
+        return np.where(labels.observed[:, None], labels.given, self.noise.example_set())
+
+    def _label_table(self, given: Any) -> np.ndarray:
+        if self.method == "forward":
+            return self._log_likelihood(given)
+        if self.method in KINDS and isinstance(self.noise, Mixing):
+            return self.noise.virtual_labels_of(given, self.method)
+        labels = self._as_given(given)
+        if self.method == "quasi_ipl":
+            size = labels.sum(axis=1, keepdims=True)
+            return np.where(labels > 0, 1, (1 - size) / np.maximum(self.n_classes - size, 1))
+        return labels
+
+    def _as_given(self, given: Any) -> np.ndarray:
+        if self.form == "single":
+            return np.eye(self.n_classes, dtype=np.float32)[given]
+        if self.form != "votes":
+            return given.astype(np.float32)
+        cells, size = given.row * self.n_classes + given.label, len(given) * self.n_classes
+        votes = np.bincount(cells, minlength=size).reshape(-1, self.n_classes)
+        return (votes / np.maximum(given.counts, 1)[:, None]).astype(np.float32)
+
+    def _log_likelihood(self, given: Any) -> np.ndarray:
+        logs = (
+            self.noise.log_likelihood_of(given)
+            if self.noise
+            else special.xlogy(1, self._as_given(given))
+        )
+        logs = np.maximum(logs.T, -1e30, order="C")
+        return np.maximum(logs - logs.max(axis=0), _RULED_OUT).T.astype(np.float32, order="C")
+
+
+def _certain(n_classes: int, in_logs: bool) -> np.ndarray:
+    identity = np.eye(n_classes, dtype=np.float32)
+    return (1 - identity) * _RULED_OUT if in_logs else identity

@@ -1,0 +1,197 @@
+"""The classifier."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from dwsl import metrics
+from dwsl.classification.fitting import ClassifierFit
+from dwsl.classification.model import ClassifierModel
+from dwsl.classification.settings import Settings, check_parameters
+from dwsl.engine.inputs import as_rows
+from dwsl.engine.results import Results
+from dwsl.estimators.assessed import Assessed
+from dwsl.estimators.base import feature_summary
+from dwsl.weak.annotators import Annotators
+from dwsl.weak.class_labels import ClassLabels
+from dwsl.weak.mixing import IndependentMixing, MatrixMixing, Mixing
+
+
+class WeakClassifier(ClassifierMixin, Assessed):
+    """Classification from labels that are few, partial or wrong.
+
+    Parameters
+    ----------
+    mixing : Mixing, optional
+        How the labels arose, from ``dwsl.mixing``. Without it, "forward" learns what it can.
+    method : "auto", "forward", "proper", "pinv", "convex", "quasi_ipl", "weak" or "osl"
+        "auto" is "forward", the likelihood, wherever the labels and the loss allow it.
+    loss : "auto", "log" or "brier"
+    model : "auto", "linear", "mlp", "graph" or "trees"
+        "auto" blends several by their held-out fit. For sparse features it is "linear".
+    l2 : float or "auto"
+        scikit-learn's 1 / C, on standardised features.
+    classes : sequence, optional
+        The classes, in the order of the columns of labels, probabilities and the mixing matrix.
+    unlabeled : optional
+        A label that means "no label", such as -1.
+    class_weight : dict or "balanced", optional
+        Weights of the true classes.
+    solver : "auto" or "gd"
+        "gd" is the paper's full-batch gradient descent: by default 40 steps at rate 1.
+    hidden_layers, dropout, learning_rate
+        Of the network.
+    max_iter : int, optional
+        The most passes over the data.
+    tol : float, optional
+        The linear model stops when a step promises to lower the mean loss by less.
+    random_state, work_dir, memory_limit
+        As in ``LRCMRegressor``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from dwsl import mixing
+    >>> X, truth = load_iris(return_X_y=True)
+    >>> candidates = mixing.ipl(3, alpha=0.8, beta=0.2).sample(truth)
+    >>> WeakClassifier(model="linear").fit(X, candidates).score(X, truth) > 0.85
+    True
+    """
+
+    model_type = ClassifierModel
+    parameter_type = MatrixMixing | IndependentMixing | tuple[Any, ...] | None
+
+    def __init__(
+        self,
+        mixing: Mixing | None = None,
+        *,
+        method: str = "auto",
+        loss: str = "auto",
+        model: str = "auto",
+        l2: float | str = "auto",
+        classes: Sequence[Any] | None = None,
+        unlabeled: Any = None,
+        class_weight: Any = None,
+        solver: str = "auto",
+        hidden_layers: Sequence[int] = (200, 200),
+        dropout: float | None = None,
+        learning_rate: float | None = None,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        random_state: Any = 0,
+        work_dir: Any = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.mixing = mixing
+        self.method = method
+        self.loss = loss
+        self.model = model
+        self.l2 = l2
+        self.classes = classes
+        self.unlabeled = unlabeled
+        self.class_weight = class_weight
+        self.solver = solver
+        self.hidden_layers = hidden_layers
+        self.dropout = dropout
+        self.learning_rate = learning_rate
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.work_dir = work_dir
+        self.memory_limit = memory_limit
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        y_true: Any = None,
+        likelihood: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """``y`` holds single labels, candidate sets, soft labels or ``Votes``.
+
+        ``y_true`` holds trusted classes for some rows. ``likelihood`` may stand in place of ``y``:
+        for each row, P(what was observed | class). ``groups`` keeps rows together in validation.
+        """
+        check_parameters(self)
+        with self._fitting() as kept:
+            rows = as_rows(X)
+            encoding, features = self._features(rows)
+            arguments = {
+                "y_true": y_true,
+                "likelihood": likelihood,
+                "sample_weight": sample_weight,
+                "groups": groups,
+            }
+            options = {"classes": self.classes, "unlabeled": self.unlabeled, "mixing": self.mixing}
+            labels = ClassLabels.read(features, y, **arguments, **options)
+            if len(labels.classes) > max(
+                encoding.width, 16
+            ):  # Blocks are cut for the wider of the two.
+                _, features = self._features(rows, encoding, len(labels.classes))
+                labels = ClassLabels.read(features, y, **arguments, **options)
+            settings = Settings.resolve(self, labels, sparse.issparse(rows.like), self._seed())
+            fit = kept["fit"] = ClassifierFit(
+                features, encoding.outputs, labels, settings, kept["workspace"]
+            )
+        self.encoding_, self.model_ = encoding, fit.model
+        self.summary_ = feature_summary(encoding, fit.scanned.moments, features.n_rows) | {
+            "labels": labels.form,
+            "labelled": sum(fit.census.by_block),
+            "trusted": fit.census.trusted,
+            "classes": list(labels.classes),
+            "chosen": fit.chosen,
+        }
+        if not fit.converged:
+            message = f"the fit has not converged after {self.n_iter_} passes; raise max_iter"
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        return self.results(X).array("proba")
+
+    def results(self, X: Any) -> Results:
+        results = super().results(X)
+        return Results(results.blocks, results.like, {"proba": list(map(str, self.model_.classes))})
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of labelled rows whose label, set or vote agrees with the prediction."""
+        predicted = self.predict(X)
+        return metrics.class_scores(
+            y, predicted, sample_weight, self.model_.classes, self.unlabeled
+        )["accuracy"]
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.model_.class_array
+
+    @property
+    def mixing_(self) -> Mixing | None:
+        """The mixing that was given or learnt. None for votes, and for methods that use none."""
+        return self.model_.noise if isinstance(self.model_.noise, Mixing) else None
+
+    @property
+    def annotators_(self) -> pd.DataFrame:
+        """Each annotator's number of answers, estimated accuracy and confusion matrix."""
+        if not isinstance(self.model_.noise, Annotators):
+            raise AttributeError("annotators_ needs a fit to Votes by method 'forward'")
+        return self.model_.noise.table(self.model_.classes)
+
+    @property
+    def n_iter_(self) -> int:
+        """Passes over the labelled rows."""
+        return int(np.ceil(self.choices_.get("passes", 1)))
+
+    def _takes_sparse(self) -> bool:
+        return self.model in ("auto", "linear")
+
+    def _result_width(self) -> int:
+        return len(self.model_.classes)

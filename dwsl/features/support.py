@@ -1,0 +1,41 @@
+"""How far a row lies from the rows that a model has seen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dwsl.kernels.laplace import nearest_distance
+from dwsl.kernels.tiles import distance_quads
+
+_LANDMARKS = 128
+_MEASURED_ROWS = 4000
+SHARE_OUTSIDE = 0.01
+
+
+@dataclass(frozen=True)
+class Support:
+    landmarks: np.ndarray  # Some standardised rows.
+    typical: float  # The mean distance from other rows to their nearest landmark.
+    edge: float  # The distance that only SHARE_OUTSIDE of those rows exceed.
+
+    @classmethod
+    def of(cls, Z: np.ndarray, seed: int) -> Support:
+        rows = np.random.default_rng(seed).choice(
+            len(Z), min(len(Z), _MEASURED_ROWS), replace=False
+        )
+        count = min(_LANDMARKS, max(1, len(rows) // 2))
+        landmarks, others = Z[rows[:count]], Z[rows[count:] if len(rows) > 1 else rows]
+        distances = np.maximum(cls(landmarks, 1.0, 1.0).distance(others), 0.01)
+        return cls(
+            landmarks, float(distances.mean()), float(np.quantile(distances, 1 - SHARE_OUTSIDE))
+        )
+
+    def distance(self, Z: np.ndarray) -> np.ndarray:
+        return nearest_distance(Z, self._quads)[:, 0]
+
+    @cached_property
+    def _quads(self) -> np.ndarray:
+        return distance_quads(self.landmarks)

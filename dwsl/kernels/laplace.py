@@ -1,0 +1,89 @@
+"""Sums of radial kernels, and distances to the nearest of some points."""
+
+from typing import Any
+
+import numpy as np
+
+from dwsl.kernels.elementary import exp, log, maximum
+from dwsl.kernels.jit import inlined, kernel
+from dwsl.kernels.simd import LANES, if_less, load, splat, sqrt, store
+from dwsl.kernels.tiles import QUAD, quad_products, transpose_back, transpose_into
+
+
+@kernel
+def warp_and_project(
+    Z: np.ndarray, centre: np.ndarray, scale: np.ndarray, quads: np.ndarray, width: int
+) -> np.ndarray:
+    """Affine functions of asinh((z - centre) * scale), rows x width."""
+    out, tile = np.empty((len(Z), width), np.float32), np.empty((Z.shape[1], LANES), np.float32)
+    projected = np.empty((QUAD * len(quads), LANES), np.float32)
+    for start in range(0, len(Z), LANES):
+        transpose_into(Z, start, tile)
+        for j in range(len(tile)):
+            u = (load(tile, j * LANES) - splat(centre[j])) * splat(scale[j])
+            size = log(maximum(u, splat(0) - u) + sqrt(u * u + splat(1)))
+            store(tile, j * LANES, if_less(u, splat(0), splat(0) - size, size))
+        for q in range(len(quads)):
+            for k, product in enumerate(quad_products(tile, quads[q])):
+                store(projected, (QUAD * q + k) * LANES, product)
+        transpose_back(projected, start, out)
+    return out
+
+
+@inlined
+def _squared_lengths(tile: np.ndarray) -> Any:
+    total = splat(0)
+    for j in range(len(tile)):
+        total = total + load(tile, j * LANES) * load(tile, j * LANES)
+    return total
+
+
+@inlined
+def _matern(squared: Any, smooth: Any) -> Any:
+    distance = sqrt(maximum(squared, splat(0)))
+    return (splat(1) + smooth * distance) * exp(splat(0) - distance)
+
+
+@kernel
+def kernel_sums(
+    E: np.ndarray, quads: np.ndarray, coefficients: np.ndarray, smooth: float
+) -> np.ndarray:
+    """The sum over centres of coefficient * (1 + smooth * r) * exp(-r), rows x outputs.
+
+    ``quads`` hold |c|^2 - 2 c.x, and ``coefficients`` is quads x outputs x 4.
+    """
+    out = np.empty((len(E), coefficients.shape[1]), np.float32)
+    tile, sums = (
+        np.empty((E.shape[1], LANES), np.float32),
+        np.empty((out.shape[1], LANES), np.float32),
+    )
+    for start in range(0, len(E), LANES):
+        transpose_into(E, start, tile)
+        length, nu = _squared_lengths(tile), splat(smooth)
+        for k in range(len(sums)):
+            store(sums, k * LANES, splat(0))
+        for q in range(len(quads)):
+            a, b, c, e = quad_products(tile, quads[q])
+            a, b = _matern(a + length, nu), _matern(b + length, nu)
+            c, e = _matern(c + length, nu), _matern(e + length, nu)
+            for k in range(len(sums)):
+                w = coefficients[q, k]
+                terms = a * splat(w[0]) + b * splat(w[1]) + c * splat(w[2]) + e * splat(w[3])
+                store(sums, k * LANES, load(sums, k * LANES) + terms)
+        transpose_back(sums, start, out)
+    return out
+
+
+@kernel
+def nearest_distance(Z: np.ndarray, quads: np.ndarray) -> np.ndarray:
+    out, tile = np.empty((len(Z), 1), np.float32), np.empty((Z.shape[1], LANES), np.float32)
+    distance = np.empty((1, LANES), np.float32)
+    for start in range(0, len(Z), LANES):
+        transpose_into(Z, start, tile)
+        least = splat(np.inf)
+        for q in range(len(quads)):
+            for product in quad_products(tile, quads[q]):
+                least = if_less(product, least, product, least)
+        store(distance, 0, sqrt(maximum(least + _squared_lengths(tile), splat(0))))
+        transpose_back(distance, start, out)
+    return out

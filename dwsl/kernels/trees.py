@@ -1,0 +1,85 @@
+"""Evaluate decision trees that are stored as plain arrays.
+
+A row goes left if its feature is below the node's threshold.
+"""
+
+import numpy as np
+
+from dwsl.kernels.jit import kernel
+from dwsl.kernels.simd import LANES, if_less, load, splat, store
+from dwsl.kernels.tiles import transpose_back, transpose_into
+
+_TILES = 4  # Evaluated together, so that a node is fetched once for 64 rows.
+_WALKERS = 16
+
+
+@kernel
+def sum_small_trees(
+    Z: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray, outputs: int
+) -> np.ndarray:
+    """Rows x outputs. Tree t adds to output t % outputs.
+
+    Every node is evaluated for every row, from the leaves up, which for a few dozen leaves is much
+    faster than following branches. ``splits`` is trees x nodes x (feature, left, right). A child is
+    a later node, or the number of nodes plus a leaf's number.
+    """
+    n_nodes, width = thresholds.shape[1], Z.shape[1]
+    out = np.empty((len(Z), outputs), np.float32)
+    tiles = np.empty((_TILES, width, LANES), np.float32)
+    sums = np.empty((_TILES, outputs, LANES), np.float32)
+    values = np.empty((n_nodes + leaves.shape[1], _TILES, LANES), np.float32)
+    step = _TILES * LANES
+    for start in range(0, len(Z), step):
+        for tile in range(_TILES):
+            transpose_into(Z, start + tile * LANES, tiles[tile])
+            for k in range(outputs):
+                store(sums, (tile * outputs + k) * LANES, splat(0))
+        for t in range(len(splits)):
+            for leaf in range(leaves.shape[1]):
+                value = splat(leaves[t, leaf])
+                for tile in range(_TILES):
+                    store(values, (n_nodes + leaf) * step + tile * LANES, value)
+            for back in range(n_nodes):
+                node = np.uintp(n_nodes - 1 - back)
+                feature, threshold = np.intp(splits[t, node, 0]), splat(thresholds[t, node])
+                left, right = splits[t, node, 1] * step, splits[t, node, 2] * step
+                for tile in range(_TILES):
+                    x, at = load(tiles, (tile * width + feature) * LANES), tile * LANES
+                    chosen = if_less(
+                        x, threshold, load(values, left + at), load(values, right + at)
+                    )
+                    store(values, np.intp(node) * step + at, chosen)
+            for tile in range(_TILES):
+                at = (tile * outputs + t % outputs) * LANES
+                store(sums, at, load(sums, at) + load(values, tile * LANES))
+        for tile in range(_TILES):
+            transpose_back(sums[tile], start + tile * LANES, out)
+    return out
+
+
+@kernel
+def sum_deep_trees(
+    Z: np.ndarray, splits: np.ndarray, thresholds: np.ndarray, values: np.ndarray, roots: np.ndarray
+) -> np.ndarray:
+    """Rows x outputs. ``splits`` is nodes x (feature, left, right, row of ``values``), unsigned.
+
+    A leaf's children are itself. Several rows walk at once, so that their loads overlap.
+    """
+    out, nodes = np.zeros((len(Z), values.shape[1]), np.float32), np.empty(_WALKERS, np.uint32)
+    for first in range(0, len(Z), 64 * _WALKERS):
+        for root in roots:
+            for start in range(first, min(first + 64 * _WALKERS, len(Z)), _WALKERS):
+                rows, moved = Z[start : start + _WALKERS], True
+                for i in range(len(rows)):
+                    nodes[i] = root
+                while moved:
+                    moved = False
+                    for i in range(len(rows)):
+                        node = nodes[i]
+                        side = np.uintp(1 + (rows[i, splits[node, 0]] >= thresholds[node]))
+                        nodes[i] = splits[node, side]
+                        moved |= nodes[i] != node
+                for i in range(len(rows)):
+                    for k in range(values.shape[1]):
+                        out[start + i, k] += values[splits[nodes[i], 3], k]
+    return out

@@ -1,0 +1,1 @@
+"""Models that are fitted to a sample in memory, and the optimisers that go on to all the rows."""

@@ -1,0 +1,123 @@
+"""Several cross-fitted models, blended by how well their held-out predictions fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from dwsl.features.scan import Scaler
+from dwsl.graph.ensemble import Ensemble
+from dwsl.learners.boosting import BoostedTrees
+from dwsl.learners.crossfit import CrossFit, Learner, cross_fit
+from dwsl.learners.embedding import Embedding
+from dwsl.learners.examples import Examples
+from dwsl.learners.forest import Forest
+from dwsl.learners.kernel_ridge import KernelRidge
+from dwsl.learners.network import Network
+from dwsl.learners.smoother import FEW_LABELS, Smoother, SmootherLearner
+
+_WEIGHT_SPREAD = 0.3  # The prior's standard deviation for a member's weight.
+_LEAST_WEIGHT = 0.06  # A member below this is not worth its time in predictions.
+
+
+@dataclass(frozen=True)
+class Member:
+    """A model's folds. Their mean is its prediction."""
+
+    name: str
+    folds: tuple[Network | KernelRidge | BoostedTrees | Forest | Smoother, ...]
+    gives_logits: bool = False
+    graph: Partitions | None = None
+
+    def __call__(self, Z: Any) -> np.ndarray:
+        rows = self.graph(Z) if self.graph else Z
+        total = self.folds[0](rows)
+        for fold in self.folds[1:]:
+            total += fold(rows)
+        total /= len(self.folds)
+        return softmax(total) if self.gives_logits else total
+
+
+@dataclass(frozen=True)
+class Partitions:
+    embedding: Embedding
+    ensemble: Ensemble
+
+    def __call__(self, Z: np.ndarray) -> np.ndarray:
+        points = self.embedding(Z)
+        return self.ensemble.cells(points, Scaler.identity(points.shape[1]))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A model that is to be fitted, and what it is fitted to."""
+
+    name: str
+    learner: Learner
+    examples: Examples
+    graph: Partitions | None = None
+
+    @classmethod
+    def of_graph(
+        cls, examples: Examples, unlabelled: np.ndarray, embedding: Embedding, seed: int
+    ) -> Entry:
+        """The graph of plain k-means partitions, which know nothing of the labels."""
+        points = embedding(np.concatenate([examples.Z, unlabelled]))
+        learner = SmootherLearner.on(points, 2 * np.sqrt(len(points)), FEW_LABELS, seed)
+        on_cells = replace(examples, Z=learner.cells[: len(examples)])
+        return cls("graph", learner, on_cells, Partitions(embedding, learner.ensemble))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    member: Member
+    held_out: np.ndarray
+    setting: Any
+
+
+def fit_members(
+    entries: list[Entry], folds: np.ndarray, seed: int, is_light: bool = False
+) -> list[Fitted]:
+    fits = cross_fit([(entry.learner, entry.examples) for entry in entries], folds, seed, is_light)
+    return [_as_member(entry, fit) for entry, fit in zip(entries, fits, strict=True)]
+
+
+def _as_member(entry: Entry, fit: CrossFit) -> Fitted:
+    folds = (Smoother.mean(fit.predictors),) if entry.graph else fit.predictors
+    member = Member(entry.name, folds, entry.examples.loss is not None, entry.graph)
+    return Fitted(
+        member, softmax(fit.held_out) if member.gives_logits else fit.held_out, fit.setting
+    )
+
+
+def blend_weights(
+    predictions: list[np.ndarray], targets: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """Least squares on the simplex, shrunk towards equal weights while the evidence is thin."""
+    root = np.sqrt(weight / weight.mean())[:, None]
+    errors = np.array([((each - targets) * root).ravel() for each in predictions], np.float64)
+    products = errors @ errors.T
+    noise = products.diagonal().min() / errors.shape[1]
+    products += (noise / _WEIGHT_SPREAD**2 + 1e-9 * products.trace() + 1e-30) * np.eye(len(errors))
+    kept = np.ones(len(errors), bool)
+    while True:
+        # min w'Pw on the simplex is a rescaling of min |L'w - L^-1 1|^2 for w >= 0.
+        factor = np.linalg.cholesky(products[np.ix_(kept, kept)] / products.trace())
+        weights = np.zeros(len(kept))
+        weights[kept] = optimize.nnls(factor.T, np.linalg.solve(factor, np.ones(kept.sum())))[0]
+        weights /= weights.sum()
+        if weights[kept].min() >= _LEAST_WEIGHT:
+            return weights
+        kept[np.flatnonzero(kept)[weights[kept].argmin()]] = False
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Over the columns of rows x classes, which is much faster done on its transpose."""
+    values = np.array(logits.T, order="C")
+    values -= values.max(axis=0)
+    np.exp(values, out=values)
+    values /= values.sum(axis=0)
+    return values.T

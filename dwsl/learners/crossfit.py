@@ -1,0 +1,111 @@
+"""Fit each model once for each fold, so that every row has a prediction that did not see it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.executor import one_blas_thread
+from dwsl.errors import InputError
+from dwsl.learners.examples import Examples
+
+Predictor = Callable[[Any], np.ndarray]  # Standardised rows to rows x outputs.
+
+_FEW_ROWS = 200
+_MANY_ROWS = 40_000
+_WORTH_A_TASK = 200_000
+
+
+@dataclass(frozen=True)
+class Fold:
+    train: Examples
+    valid: Examples
+    train_rows: np.ndarray
+    rng: np.random.Generator
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One setting of a model, fitted to one fold. Settings are compared over all the folds."""
+
+    setting: Any
+    predictor: Any
+    error: float
+
+    @classmethod
+    def scored(cls, setting: Any, predictor: Predictor, fold: Fold) -> "Candidate":
+        return cls(setting, predictor, fold.valid.error(predictor(fold.valid.Z)))
+
+
+Learner = Callable[[Fold], list[Candidate]]
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    predictors: tuple[Any, ...]
+    setting: Any
+    held_out: np.ndarray
+
+
+def assign_folds(
+    n: int, seed: int, groups: np.ndarray | None = None, strata: np.ndarray | None = None
+) -> np.ndarray:
+    """Whole groups are dealt to folds. Without groups, each stratum is spread evenly."""
+    rng, count = np.random.default_rng(seed), 10 if n <= _FEW_ROWS else 5 if n <= _MANY_ROWS else 2
+    if groups is None:
+        order, folds = rng.permutation(n), np.empty(n, np.intp)
+        order = order if strata is None else order[np.argsort(strata[order], kind="stable")]
+        folds[order] = np.arange(n) % count
+        return folds
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise InputError("the labelled rows are all in one group; validation needs at least two")
+    order, fold_of = rng.permutation(len(sizes)), np.empty(len(sizes), np.intp)
+    # With two folds of a few groups, each model would see only half of the kinds there are.
+    count = len(sizes) if len(sizes) <= 5 else count
+    fold_of[order[np.argsort(-sizes[order], kind="stable")]] = np.arange(len(sizes)) % count
+    return fold_of[members]
+
+
+def cross_fit(
+    jobs: Sequence[tuple[Learner, Examples]], folds: np.ndarray, seed: int, is_light: bool = False
+) -> list[CrossFit]:
+    """Every pair of a job and a fold is a task. Light jobs on few rows skip the scheduler."""
+    count = int(folds.max()) + 1
+    tasks = [(job, fold) for job in range(len(jobs)) for fold in range(count)]
+    shared = {"jobs": jobs, "folds": folds, "seed": seed}
+    if is_light and len(folds) * jobs[0][1].width < _WORTH_A_TASK:
+        with one_blas_thread():
+            paths = [_fit_fold(task, **shared) for task in tasks]  # type: ignore[arg-type]
+    else:
+        paths = Blocks.of_values(tasks, [1] * len(tasks)).map(_fit_fold, **shared).collect()
+    return [
+        _choose(paths[j * count : (j + 1) * count], examples, folds)
+        for j, (_, examples) in enumerate(jobs)
+    ]
+
+
+def _fit_fold(
+    task: tuple[int, int], jobs: Sequence[tuple[Learner, Examples]], folds: np.ndarray, seed: int
+) -> list[Candidate]:
+    (learner, examples), held = jobs[task[0]], folds == task[1]
+    # A lone row has nothing to be held out from.
+    train = np.flatnonzero((~held | held.all()) & (examples.weight > 0))
+    train = train if len(train) else np.flatnonzero(examples.weight > 0)
+    rng = np.random.default_rng([seed, task[1]])
+    return learner(Fold(examples.take(train), examples.take(np.flatnonzero(held)), train, rng))
+
+
+def _choose(paths: list[list[Candidate]], examples: Examples, folds: np.ndarray) -> CrossFit:
+    """A path that stopped early stands at its last candidate."""
+    longest = max(paths, key=len)
+    padded = [path + path[-1:] * (len(longest) - len(path)) for path in paths]
+    best = int(np.argmin(np.sum([[each.error for each in path] for path in padded], axis=0)))
+    predictors = tuple(path[best].predictor for path in padded)
+    held_out = np.empty((len(examples), examples.outputs), np.float32)
+    for fold, predictor in enumerate(predictors):
+        rows = np.flatnonzero(folds == fold)
+        held_out[rows] = predictor(examples.Z[rows])
+    return CrossFit(predictors, longest[best].setting, held_out)

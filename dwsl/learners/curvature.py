@@ -1,0 +1,119 @@
+"""Approximate Hessians of the linear model's loss, as preconditioners.
+
+The Hessian is the sum over rows of A_i (x) z_i z_i', with A_i the curvature in the logits and z_i
+a row with a 1 appended. Each form measures sums that add over blocks, and then inverts their total.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from dwsl.kernels.losses import FORWARD
+from dwsl.learners.examples import Examples
+from dwsl.learners.lbfgs import Preconditioner
+from dwsl.learners.network import Network
+
+_MOST_DENSE_PARAMETERS = 1400
+_MOST_FACTORED_FEATURES = 2048
+_ROWS_PER_PARAMETER = 30
+_FEWEST_ROWS = 10_000
+_FLOOR = 1e-7  # Relative to the largest curvature.
+
+
+@dataclass(frozen=True)
+class Curvature:
+    form: str  # "dense", "factored" or "diagonal".
+    rows: float = np.inf  # About how many rows to measure it on.
+
+    @classmethod
+    def for_sample(cls, examples: Examples) -> "Curvature":
+        is_wide = sparse.issparse(examples.Z) or examples.width > _MOST_FACTORED_FEATURES
+        return cls("diagonal" if is_wide else "factored")
+
+    @classmethod
+    def for_all_rows(cls, sample: Examples) -> "Curvature":
+        """A pass is dear, so it is worth the best Hessian that is cheap beside it."""
+        form, size = cls.for_sample(sample).form, (sample.width + 1) * sample.outputs
+        if form == "diagonal":
+            return cls(form)
+        if size <= _MOST_DENSE_PARAMETERS:
+            return cls("dense", max(_ROWS_PER_PARAMETER * size, _FEWEST_ROWS))
+        return cls(form, max(_ROWS_PER_PARAMETER * sample.width, _FEWEST_ROWS))
+
+    def measure(self, network: Network, examples: Examples) -> tuple[np.ndarray, ...]:
+        Z, weight = examples.Z, examples.weight
+        logits = Network(network.sizes, network.parameters.astype(np.float32)).activations(Z)[-1]
+        f = special.softmax(logits, axis=0)
+        spread = f * (1 - f) * weight
+        if self.form == "diagonal":
+            return spread @ (Z * Z), spread.sum(axis=1)
+        Z = np.column_stack([Z, np.ones(len(Z), np.float32)])
+        if self.form == "dense":
+            return (_dense(_logit_curvature(examples, logits, f), Z),)
+        scaled = Z * np.sqrt(spread.sum(axis=0))[:, None]
+        return np.diag(f @ weight) - (f * weight) @ f.T, scaled.T @ scaled
+
+    def invert(
+        self, sums: tuple[np.ndarray, ...], penalty: Network, total: float
+    ) -> Preconditioner:
+        """For the gradient of the loss plus the penalty, both divided by ``total``."""
+        ((on_weights, on_biases),) = penalty.layers
+        ridge = np.column_stack([on_weights, on_biases])
+        solve = {"dense": _solve_dense, "factored": _solve_factored, "diagonal": _solve_diagonal}[
+            self.form
+        ](*(part.astype(np.float64) for part in sums), ridge)
+
+        def precondition(gradient: np.ndarray) -> np.ndarray:
+            c = len(ridge)
+            step = total * solve(np.column_stack([gradient[:-c].reshape(c, -1), gradient[-c:]]))
+            return np.concatenate([step[:, :-1].ravel(), step[:, -1]])
+
+        return precondition
+
+
+def _logit_curvature(examples: Examples, logits: np.ndarray, f: np.ndarray) -> np.ndarray:
+    """Classes x classes x rows, in a form that is never negative."""
+    loss, weight = examples.loss, examples.weight
+    fisher = f * (np.eye(len(f), dtype=np.float32)[:, :, None] - f[:, None])
+    if loss and loss.brier:
+        return 2 * weight * np.einsum("jki,kli->jli", fisher, fisher)
+    if loss and loss.rule == FORWARD:  # The square of the score, which has the same mean.
+        examples.loss_and_gradient(logits)
+        return logits * logits[:, None] / np.maximum(weight, 1e-30) + 0.02 * weight * fisher
+    class_weight = (
+        np.ones(len(f), np.float32) if not loss or loss.class_weight is None else loss.class_weight
+    )
+    return fisher * weight * np.maximum(examples.values @ class_weight, 0)
+
+
+def _dense(by_row: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    c, d = len(by_row), Z.shape[1]
+    hessian, columns = np.zeros((c, d, c, d), np.float32), np.ascontiguousarray(Z.T)
+    for j in range(c):
+        for k in range(j):
+            hessian[j, :, k] = hessian[k, :, j] = (columns * by_row[j, k]) @ Z
+    # Adding a constant to all logits changes nothing, so each row of blocks sums to 0.
+    hessian[np.arange(c), :, np.arange(c)] = -hessian.sum(axis=2)
+    return hessian.reshape(c * d, c * d)
+
+
+def _solve_dense(hessian: np.ndarray, ridge: np.ndarray) -> Any:
+    floor = 10 * _FLOOR * hessian.diagonal().max() + 1e-12
+    inverse = np.linalg.inv(hessian + np.diag(ridge.ravel() + floor))
+    return lambda G: (inverse @ (G - G.mean(axis=0)).ravel()).reshape(G.shape)
+
+
+def _solve_factored(by_class: np.ndarray, by_feature: np.ndarray, ridge: np.ndarray) -> Any:
+    """As if the Hessian were one Kronecker product. For a start from 0 this is whitening."""
+    (a, U), (b, V) = np.linalg.eigh(by_class), np.linalg.eigh(by_feature)
+    curvature = np.abs(np.outer(a, b)) / max(a.sum(), 1e-30)
+    curvature += ridge[0] @ V**2 + _FLOOR * curvature.max() + 1e-12
+    return lambda G: U @ (U.T @ (G - G.mean(axis=0)) @ V / curvature) @ V.T
+
+
+def _solve_diagonal(by_weight: np.ndarray, by_bias: np.ndarray, ridge: np.ndarray) -> Any:
+    curvature = np.column_stack([by_weight, by_bias]) + ridge
+    curvature += _FLOOR * curvature.max() + 1e-12
+    return lambda G: G / curvature

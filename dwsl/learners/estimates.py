@@ -1,0 +1,18 @@
+"""A weighted mean with its uncertainty."""
+
+import numpy as np
+from scipy import special
+
+
+def mean_and_margin(
+    values: np.ndarray, weight: np.ndarray, groups: np.ndarray | None
+) -> tuple[float, float]:
+    """The margin is half of a 95% interval. The rows of a group count as one observation."""
+    mean = float(np.average(values, weights=weight))
+    terms = weight * (values - mean) / weight.sum()
+    if groups is not None:
+        terms = np.bincount(np.unique(groups, return_inverse=True)[1], terms)
+    freedom = max(len(terms) - 1, 1)
+    return mean, float(
+        special.stdtrit(freedom, 0.975) * np.sqrt(terms @ terms * len(terms) / freedom)
+    )

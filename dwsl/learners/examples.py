@@ -1,0 +1,131 @@
+"""What a learner is given: standardised rows, their labels and a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dwsl.engine.rows import join_rows, slice_rows
+from dwsl.features.scan import Scaler
+from dwsl.kernels.losses import FIXED, loss_and_gradient
+
+
+@dataclass(frozen=True)
+class Loss:
+    """One of the weak losses of ``kernels.losses``."""
+
+    rule: int = FIXED
+    brier: bool = False
+    class_weight: np.ndarray | None = None
+    is_unbounded: bool = False  # The log loss of virtual labels that have negative entries.
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Row i has the label ``table[index[i]]``. With no ``loss``, labels are fitted by least squares."""
+
+    Z: Any
+    table: np.ndarray
+    index: np.ndarray
+    weight: np.ndarray
+    loss: Loss | None = None
+
+    @classmethod
+    def of(
+        cls, Z: Any, labels: np.ndarray, weight: np.ndarray, loss: Loss | None = None
+    ) -> Examples:
+        table = np.ascontiguousarray(labels, np.float32)
+        return cls(Z, table, np.arange(len(table), dtype=np.int32), weight.astype(np.float32), loss)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def width(self) -> int:
+        return self.Z.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.table.take(self.index, axis=0)
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weight.sum(dtype=np.float64))
+
+    def take(self, rows: slice | np.ndarray) -> Examples:
+        return Examples(
+            slice_rows(self.Z, rows), self.table, self.index[rows], self.weight[rows], self.loss
+        )
+
+    @staticmethod
+    def join(parts: Sequence[Examples]) -> Examples:
+        """Of parts that were taken from the same examples."""
+        fields = {
+            name: join_rows([getattr(part, name) for part in parts])
+            for name in ("Z", "index", "weight")
+        }
+        return replace(parts[0], **fields)
+
+    def some(self, most: int, rng: np.random.Generator) -> Examples:
+        return (
+            self
+            if len(self) <= most
+            else self.take(np.sort(rng.choice(len(self), most, replace=False)))
+        )
+
+    def stretches(self, rows: int) -> Iterator[Examples]:
+        if len(self) <= rows and not isinstance(self.Z, Standardised):
+            return iter([self])
+        return (self.take(slice(first, first + rows)) for first in range(0, len(self), rows))
+
+    def loss_and_gradient(self, logits: np.ndarray) -> float:
+        """The weighted sum of losses. ``logits`` is classes x rows, and becomes its gradient."""
+        loss = self.loss or Loss()
+        class_weight = (
+            np.ones(self.outputs, np.float32) if loss.class_weight is None else loss.class_weight
+        )
+        return loss_and_gradient(
+            logits, self.table, self.index, self.weight, class_weight, loss.rule, loss.brier
+        )
+
+    def error(self, outputs: np.ndarray) -> float:
+        """How badly rows x outputs fit these labels, by a loss that cannot be driven to -inf."""
+        if self.loss is None:
+            return float(
+                self.weight @ np.square(outputs - self.values).sum(axis=1, dtype=np.float64)
+            )
+        bounded = (
+            replace(self, loss=replace(self.loss, brier=True)) if self.loss.is_unbounded else self
+        )
+        return bounded.loss_and_gradient(np.array(outputs.T, np.float32, order="C"))
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """Some rows of a block. They are standardised a stretch at a time, while they are in cache."""
+
+    X: Any
+    rows: np.ndarray
+    scaler: Scaler | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.X.shape[1]
+
+    def __getitem__(self, stretch: slice) -> Any:
+        is_all = len(self.rows) == self.X.shape[0]
+        return standardised(
+            slice_rows(self.X, stretch if is_all else self.rows[stretch]), self.scaler
+        )
+
+
+def standardised(X: Any, scaler: Scaler | None) -> Any:
+    """A model of sparse features has no scaler."""
+    return scaler(X) if scaler else X.astype(np.float32, copy=False)

@@ -1,0 +1,175 @@
+"""Kernel ridge regression on a bounded set of centres, in a metric that is learnt from the labels.
+
+The metric is a root of the average outer product of the fit's gradients, so it stretches the
+directions in which the target changes. Leave-one-out error picks the metric, the kernel and the ridge.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from dwsl.kernels.laplace import kernel_sums
+from dwsl.kernels.tiles import QUAD, distance_quads
+from dwsl.learners.crossfit import Candidate, Fold
+from dwsl.learners.embedding import Embedding
+from dwsl.learners.examples import Examples
+
+_TUNING_ROWS = 2500
+_TUNING_CENTRES = 250
+_METRIC_ROUNDS = 3
+_RIDGES = np.geomspace(1e-5, 100, 15)
+_JITTER = 1e-6
+# Whether the kernel is Matern 3/2 rather than Laplace, and a typical distance in bandwidths.
+_SHAPES = ((0.0, 0.5), (1.0, 1.0), (1.0, 3.0))
+
+
+@dataclass(frozen=True)
+class KernelRidge:
+    embedding: Embedding
+    centres: np.ndarray
+    coefficients: np.ndarray  # Centres x outputs.
+    level: np.ndarray
+    smooth: float
+
+    def __call__(self, Z: np.ndarray) -> np.ndarray:
+        return kernel_sums(self.embedding(Z), *self._layout, self.smooth) + self.level
+
+    @cached_property
+    def _layout(self) -> tuple[np.ndarray, np.ndarray]:
+        padded = np.pad(self.coefficients, ((0, -len(self.centres) % QUAD), (0, 0)))
+        by_quad = padded.reshape(-1, QUAD, padded.shape[1]).transpose(0, 2, 1)
+        return distance_quads(self.centres), np.ascontiguousarray(by_quad, np.float32)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    error: float
+    ridge: float
+    smooth: float
+    metric: np.ndarray
+    gradient_products: np.ndarray
+
+
+@dataclass(frozen=True)
+class KernelLearner:
+    embedding: Embedding
+    work: float = 6e9  # Rows times squared centres: the cost of the final solve.
+
+    def __call__(self, fold: Fold) -> list[Candidate]:
+        train = replace(fold.train, weight=fold.train.weight / fold.train.weight.mean())
+        level = (train.weight @ train.values / train.total_weight).astype(np.float32)
+        tuned = self._tune(train.some(_TUNING_ROWS, fold.rng), level, fold.rng)
+        embedding = self.embedding.then(tuned.metric)
+        E = embedding(train.Z)
+        count = int(np.clip(np.sqrt(self.work / len(E)), _TUNING_CENTRES, 2000))
+        centres = _centres(E, count, fold.rng)
+        gram, sides = np.zeros((len(centres),) * 2), 0.0
+        for part in replace(train, Z=E).stretches(2048):
+            root = np.sqrt(part.weight)[:, None]
+            K = (_kernel(_distances(part.Z, centres), tuned.smooth) * root).astype(np.float64)
+            gram += K.T @ K
+            sides += K.T @ ((part.values - level) * root)
+        prior, path = _prior(centres, tuned.smooth), []
+        for ridge in tuned.ridge * np.array([5, 1, 0.2]):
+            solved = linalg.cho_solve(
+                (_cholesky(gram + ridge * prior), True), sides, check_finite=False
+            )
+            model = KernelRidge(embedding, centres, solved.astype(np.float32), level, tuned.smooth)
+            path.append(Candidate.scored(float(ridge), model, fold))
+        return path
+
+    def _tune(self, train: Examples, level: np.ndarray, rng: np.random.Generator) -> _Trial:
+        E, residual = self.embedding(train.Z), train.values - level
+        rows = rng.permutation(len(E))[:_TUNING_CENTRES]
+
+        def trial(metric: np.ndarray, smooth: float, reach: float) -> _Trial:
+            spread = np.sqrt(2 * (E @ metric).var(axis=0).sum())
+            return _try(E, rows, residual, train.weight, metric * reach / max(spread, 1e-9), smooth)
+
+        trials = [trial(np.eye(E.shape[1]), *_SHAPES[0])]
+        for _ in range(_METRIC_ROUNDS):
+            trials.append(trial(_stretch(trials[-1].gradient_products), *_SHAPES[0]))
+            if trials[-1].error > 0.99 * trials[-2].error:
+                break
+        best = min(trials, key=lambda each: each.error)
+        return min(
+            [best, *(trial(best.metric, *shape) for shape in _SHAPES[1:])],
+            key=lambda each: each.error,
+        )
+
+
+def _try(
+    E: np.ndarray,
+    rows: np.ndarray,
+    residual: np.ndarray,
+    weight: np.ndarray,
+    metric: np.ndarray,
+    smooth: float,
+) -> _Trial:
+    mapped, root = E @ metric.astype(np.float32), np.sqrt(weight)[:, None]
+    distances, targets = _distances(mapped, mapped[rows]), residual * root
+    K = _kernel(distances, smooth)
+    whiten = np.linalg.inv(_cholesky(_prior(mapped[rows], smooth))).T
+    features = (K * root) @ whiten.astype(np.float32)
+    spectrum, basis = np.linalg.eigh((features.T @ features).astype(np.float64))
+    rotated = features @ basis.astype(np.float32)
+    gains = (1 / (np.abs(spectrum)[:, None] + _RIDGES)).astype(np.float32)
+    sides = rotated.T @ targets
+    fitted = rotated @ (gains[:, :, None] * sides[:, None]).reshape(len(sides), -1)
+    misfit = np.square(targets[:, None] - fitted.reshape(len(E), len(_RIDGES), -1)).sum(axis=2)
+    errors = (misfit / np.square(np.maximum(1 - np.square(rotated) @ gains, 1e-3))).sum(axis=0)
+    best = int(errors.argmin())
+    coefficients = (whiten @ basis @ (gains[:, [best]] * sides)).astype(np.float32)
+    products = _gradient_products(mapped, rows, distances, K, coefficients)
+    return _Trial(float(errors[best]), _RIDGES[best], smooth, metric, metric @ products @ metric.T)
+
+
+def _gradient_products(
+    E: np.ndarray, rows: np.ndarray, distances: np.ndarray, K: np.ndarray, coefficients: np.ndarray
+) -> np.ndarray:
+    """Of a Laplace kernel, over some rows. It has no gradient at a centre, which is left out."""
+    some = slice(None, None, max(1, len(E) * coefficients.shape[1] // 4000))
+    slope = np.where(distances[some] > 0.01, K[some] / np.maximum(distances[some], 0.01), 0)
+    products = np.zeros((E.shape[1],) * 2)
+    for column in coefficients.T:
+        gradients = slope @ (E[rows] * column[:, None]) - E[some] * (slope @ column)[:, None]
+        products += gradients.T @ gradients
+    return products
+
+
+def _stretch(products: np.ndarray) -> np.ndarray:
+    spectrum, basis = np.linalg.eigh(products)
+    return (basis * (np.abs(spectrum) / (spectrum.max() + 1e-30) + 1e-8) ** 0.25) @ basis.T
+
+
+def _centres(E: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Distinct rows."""
+    some = E[rng.permutation(len(E))[: 2 * count]]
+    _, first = np.unique(some @ rng.random(E.shape[1]), return_index=True)
+    return some[np.sort(first)[:count]]
+
+
+def _distances(E: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    squared = E @ (-2 * centres.T)
+    squared += np.einsum("ij,ij->i", E, E)[:, None]
+    squared += np.einsum("ij,ij->i", centres, centres)
+    return np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
+
+
+def _kernel(distances: np.ndarray, smooth: float) -> np.ndarray:
+    K = np.exp(-np.minimum(distances, 30))
+    return K * (1 + distances) if smooth else K
+
+
+def _prior(centres: np.ndarray, smooth: float) -> np.ndarray:
+    exact = centres.astype(np.float64)
+    return _kernel(_distances(exact, exact), smooth) + 10 * _JITTER * np.eye(len(centres))
+
+
+def _cholesky(matrix: np.ndarray) -> np.ndarray:
+    """With a little added to the diagonal, against rounding. NumPy's releases the GIL."""
+    return np.linalg.cholesky(matrix + np.diag(1e-10 * matrix.diagonal()))

@@ -1,0 +1,151 @@
+"""The linear softmax model: fitted on a sample, then finished in a few passes over all rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.progress import stage
+from dwsl.learners.crossfit import Candidate, Fold
+from dwsl.learners.curvature import Curvature
+from dwsl.learners.examples import Examples
+from dwsl.learners.lbfgs import Minimum, Preconditioner, minimise
+from dwsl.learners.network import Network
+
+PENALTIES = (300.0, 30.0, 5.0, 1.0, 0.2, 0.03, 0.003)
+_BIAS_PENALTY = 1e-4  # Keeps the intercept of a class that is never seen finite.
+_SAMPLE_REFRESHES = (3, 10, 30, 90, 270)
+_PASS_REFRESHES = (3, 8, 20)
+
+
+@dataclass(frozen=True)
+class _Objective:
+    """(The weighted sum of losses + l2 / 2 * |weights|^2) / the total weight."""
+
+    sums: Callable[[Network, Curvature | None], tuple[Any, ...]]
+    curvature: Curvature
+    penalty: Network
+    total: float
+
+    def __call__(
+        self, point: np.ndarray, measure: bool
+    ) -> tuple[float, np.ndarray, Preconditioner | None]:
+        network = Network(self.penalty.sizes, point)
+        loss, gradient, *hessian = self.sums(network, self.curvature if measure else None)
+        pull = self.penalty.parameters * point
+        inverse = (
+            self.curvature.invert(tuple(hessian), self.penalty, self.total) if measure else None
+        )
+        return (loss + pull @ point / 2) / self.total, (gradient + pull) / self.total, inverse
+
+
+def _penalty(examples: Examples, l2: float) -> Network:
+    sizes = examples.width, examples.outputs
+    # scikit-learn gives two classes one weight vector, which is the difference of these two.
+    l2 *= 2 if examples.outputs == 2 else 1
+    is_unbounded = examples.loss and examples.loss.is_unbounded
+    return Network(sizes, Network.zeros(sizes).penalties(l2, l2 if is_unbounded else _BIAS_PENALTY))
+
+
+def fit_sample(
+    examples: Examples,
+    l2: float,
+    tolerance: float,
+    most: int = 1000,
+    start: np.ndarray | None = None,
+) -> Minimum:
+    def sums(network: Network, curvature: Curvature | None) -> tuple[Any, ...]:
+        return *network.loss_and_gradient(examples), *(
+            curvature.measure(network, examples) if curvature else ()
+        )
+
+    penalty = _penalty(examples, l2)
+    objective = _Objective(sums, Curvature.for_sample(examples), penalty, examples.total_weight)
+    start = np.zeros_like(penalty.parameters) if start is None else start
+    return minimise(objective, start, tolerance, most, _SAMPLE_REFRESHES)
+
+
+def fit_all_rows(
+    blocks: Blocks,
+    sample: Examples,
+    total: float,
+    l2: float,
+    start: np.ndarray,
+    tolerance: float,
+    most: int,
+) -> Minimum:
+    """``blocks`` hold Examples, whose weights sum to ``total``."""
+    curvature = Curvature.for_all_rows(sample)
+
+    def sums(network: Network, curvature: Curvature | None) -> tuple[Any, ...]:
+        rate = curvature and curvature.rows / max(total * _mean_doubt(network, sample), 1e-9)
+        with stage("gradient pass"):
+            parts = blocks.map(
+                _block_sums, blocks.spans, network=network, curvature=curvature, rate=rate
+            )
+            return parts.reduce(add_each)
+
+    objective = _Objective(sums, curvature, _penalty(sample, l2), total)
+    return minimise(objective, start, tolerance, most, _PASS_REFRESHES)
+
+
+def _doubt(logits: np.ndarray) -> np.ndarray:
+    """Roughly a row's curvature, from classes x rows. It is never quite 0."""
+    return 1.001 - 1 / np.exp(logits - logits.max(axis=0)).sum(axis=0)
+
+
+def _mean_doubt(network: Network, sample: Examples) -> float:
+    return float(np.average(_doubt(network(sample.Z).T), weights=sample.weight))
+
+
+def _block_sums(
+    examples: Examples, span: range, network: Network, curvature: Curvature | None, rate: float
+) -> tuple[Any, ...]:
+    if curvature is None:
+        return network.loss_and_gradient(examples)
+    # Rows near a boundary hold nearly all the curvature, so rows are drawn by their doubt.
+    rng, drawn = np.random.default_rng(span.start), []
+
+    def draw(stretch: Examples, logits: np.ndarray) -> None:
+        chance = np.minimum(_doubt(logits) * stretch.weight * min(rate, 1e30), 1)
+        rows = np.flatnonzero(rng.random(len(chance), np.float32) < chance)
+        drawn.append(replace(stretch.take(rows), weight=stretch.weight[rows] / chance[rows]))
+
+    sums = network.loss_and_gradient(examples, watch=draw)
+    return *sums, *curvature.measure(network, Examples.join(drawn or [examples.take(slice(0))]))
+
+
+@dataclass(frozen=True)
+class LinearLearner:
+    penalties: tuple[float, ...] = PENALTIES
+
+    def __call__(self, fold: Fold) -> list[Candidate]:
+        """Weakens the penalty, each fit starting from the last, until validation turns worse."""
+        train, point, path = fold.train, None, []  # type: ignore[var-annotated]
+        for l2 in self.penalties:
+            point = fit_sample(train, l2, tolerance=3e-4, most=60, start=point).point
+            path.append(Candidate.scored(l2, Network((train.width, train.outputs), point), fold))
+            best = min(each.error for each in path)
+            if path[-1].error > best + 0.03 * abs(best):
+                break
+        return path
+
+
+def ridge_learner(fold: Fold) -> list[Candidate]:
+    """Linear least squares."""
+    train = fold.train
+    weight, values = train.weight.astype(np.float64), train.values
+    mean, level = weight @ train.Z / weight.sum(), weight @ values / weight.sum()
+    scaled = (train.Z - mean) * np.sqrt(weight)[:, None]
+    spectrum, basis = np.linalg.eigh(scaled.T @ scaled)
+    sides = basis.T @ (scaled.T @ ((values - level) * np.sqrt(weight)[:, None]))
+    path = []
+    for l2 in np.geomspace(1e4, 1e-4, 9):
+        slopes = (basis @ (sides / (np.abs(spectrum) + l2)[:, None])).T
+        parameters = np.concatenate([slopes.ravel(), level - slopes @ mean])
+        path.append(
+            Candidate.scored(float(l2), Network((train.width, train.outputs), parameters), fold)
+        )
+    return path

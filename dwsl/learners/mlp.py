@@ -1,0 +1,199 @@
+"""Train the network by Adam, with many steps a pass, on several workers at once.
+
+In each round every worker takes one shard of shuffled rows from the same weights, and their results
+are averaged. Validation rows decide when the rate falls and when to stop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from dwsl.engine import progress
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.rows import even_sizes, join_rows
+from dwsl.engine.workspace import Workspace
+from dwsl.kernels.adam import adam_step
+from dwsl.learners.crossfit import Candidate, Fold
+from dwsl.learners.examples import Examples
+from dwsl.learners.network import Dropout, Network
+
+PIECES_PER_SHARD = 32
+_FEWEST_SHARD_ROWS = 8192
+_FEWEST_ROUND_STEPS = 16
+_STEPS_PER_CHECK = 32
+_MOST_REPLICAS = 8
+_CUTS = 3  # How often the rate is cut before training stops.
+
+
+@dataclass(frozen=True)
+class _State:
+    vectors: np.ndarray  # The weights, their running average, and Adam's two moments.
+    steps: int = 0
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    passes: float
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Adam:
+    sizes: tuple[int, ...]
+    l2: float
+    dropout: float
+    learning_rate: float
+    most_passes: int
+
+    def fit_rows(self, train: Examples, valid: Examples, rng: np.random.Generator) -> Trained:
+        """On rows that are at hand."""
+
+        def one_round(state: _State, rate: float, number: int) -> tuple[_State, int]:
+            rows = rng.permutation(len(train))[:_FEWEST_SHARD_ROWS]
+            return self._run_shard(train.take(rows), state, rate, train, number), len(rows)
+
+        return self._fit(one_round, len(train), valid, rng)
+
+    def fit_shards(
+        self, pieces: Blocks, like: Examples, valid: Examples, replicas: int, seed: int
+    ) -> Trained:
+        """``pieces`` come from ``shuffled``. ``like`` is a sample whose weights sum to the total."""
+        rng, replicas = np.random.default_rng(seed), min(replicas, _MOST_REPLICAS)
+        order, stats = _endless_order(len(pieces.sizes), rng), _Scale.of(like, pieces.n_rows)
+        loss, outputs = like.loss, like.outputs
+
+        def run(
+            parts: list[np.ndarray], span: range, state: _State, rate: float, number: int
+        ) -> _State:
+            rows = join_rows(parts)
+            shard = Examples.of(
+                rows[:, : -outputs - 1], rows[:, -outputs - 1 : -1], rows[:, -1], loss
+            )
+            return self._run_shard(shard, state, rate, stats, (number, span.start))
+
+        def one_round(state: _State, rate: float, number: int) -> tuple[_State, int]:
+            shards = pieces.select(
+                [next(order) for _ in range(replicas * PIECES_PER_SHARD)]
+            ).bundled(PIECES_PER_SHARD)
+            with progress.unwatched():
+                total = shards.map(run, shards.spans, state=state, rate=rate, number=number).reduce(
+                    _add_states
+                )
+            return _State(total.vectors / replicas, total.steps // replicas), shards.n_rows
+
+        with progress.stage("train network"):
+            return self._fit(one_round, pieces.n_rows, valid, rng)
+
+    def __call__(self, fold: Fold) -> list[Candidate]:
+        train, valid = split_validation(fold.train, fold.rng)
+        with progress.unwatched():
+            return [Candidate.scored(self.l2, self.fit_rows(train, valid, fold.rng).network, fold)]
+
+    def _fit(
+        self,
+        one_round: Callable[[_State, float, int], tuple[_State, int]],
+        n_rows: int,
+        valid: Examples,
+        rng: np.random.Generator,
+    ) -> Trained:
+        weights = Network.glorot(self.sizes, rng).parameters
+        state, rate = (
+            _State(np.stack([weights, weights, 0 * weights, 0 * weights])),
+            self.learning_rate,
+        )
+        best, least, improved_at, checked_at, seen, cuts = weights, np.inf, 0, 0, 0, 0
+        for number in count():
+            state, rows = one_round(state, rate, number)
+            seen += rows
+            progress.advance(seen, self.most_passes * n_rows)
+            is_last = seen >= self.most_passes * n_rows
+            if state.steps - checked_at < _STEPS_PER_CHECK and not is_last:
+                continue
+            checked_at, averaged = state.steps, state.vectors[1].copy()
+            error = valid.error(Network(self.sizes, averaged)(valid.Z)) / valid.total_weight
+            if error < least - 1e-3 * abs(error) - 1e-4:
+                improved_at = state.steps
+            if error < least:
+                best, least = averaged, error
+            if state.steps - improved_at > max(2 * _STEPS_PER_CHECK, state.steps // 8):
+                rate, improved_at, cuts = rate / 3, state.steps, cuts + 1
+            if cuts == _CUTS or is_last:
+                break
+        return Trained(Network(self.sizes, best), seen / n_rows, cuts > 0)
+
+    def _run_shard(
+        self, shard: Examples, state: _State, rate: float, whole: Examples | _Scale, seed: object
+    ) -> _State:
+        rng = np.random.default_rng([state.steps, *np.ravel(seed)])  # type: ignore[call-overload]
+        vectors, steps, dropout = state.vectors.copy(), state.steps, Dropout(self.dropout, rng)
+        network, order = Network(self.sizes, vectors[0]), rng.permutation(len(shard))
+        penalties = network.penalties(self.l2 / whole.total_weight)
+        batch = int(np.clip(len(whole) // _FEWEST_ROUND_STEPS, 16, 256))
+        for rows in np.array_split(order, max(1, len(order) // batch)):
+            _, gradient = network.loss_and_gradient(shard.take(rows), dropout)
+            steps += 1
+            adam_step(
+                vectors,
+                gradient,
+                len(whole) / whole.total_weight / len(rows),
+                penalties,
+                rate,
+                steps,
+            )
+        return _State(vectors, steps)
+
+
+@dataclass(frozen=True)
+class _Scale:
+    n_rows: int
+    total_weight: float
+
+    @classmethod
+    def of(cls, sample: Examples, n_rows: int) -> _Scale:
+        return cls(n_rows, sample.total_weight)
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+
+def split_validation(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Examples]:
+    """A tenth is held out. With very few rows none can be spared, and they validate themselves."""
+    order, held = rng.permutation(len(examples)), min(len(examples) // 10, 5000)
+    if held < 10:
+        return examples, examples
+    return examples.take(order[held:]), examples.take(order[:held])
+
+
+def shuffled(
+    blocks: Blocks, counts: list[int], like: Examples, workspace: Workspace, seed: int
+) -> Blocks:
+    """Small pieces of rows [features, label, weight], each a random part of one block.
+
+    A shard is made of random pieces, so it mixes many blocks even if the file is sorted by class.
+    """
+    rows = replace(blocks.map(_packed, blocks.spans, seed=seed), sizes=tuple(counts))
+    shard_rows = np.clip(
+        rows.n_rows // 64, _FEWEST_SHARD_ROWS, max(*blocks.sizes, _FEWEST_SHARD_ROWS)
+    )
+    pieces = rows.reblock(even_sizes(rows.n_rows, int(shard_rows) // PIECES_PER_SHARD))
+    with progress.stage("shuffle"):
+        return workspace.keep(pieces, np.empty((0, like.width + like.outputs + 1), np.float32))
+
+
+def _packed(examples: Examples, span: range, seed: int) -> np.ndarray:
+    rows = np.column_stack([examples.Z[:], examples.values, examples.weight])
+    return rows.take(np.random.default_rng([seed, span.start]).permutation(len(rows)), axis=0)
+
+
+def _endless_order(n: int, rng: np.random.Generator) -> Iterator[int]:
+    while True:
+        yield from rng.permutation(n).tolist()
+
+
+def _add_states(left: _State, right: _State) -> _State:
+    return _State(left.vectors + right.vectors, left.steps + right.steps)

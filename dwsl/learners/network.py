@@ -1,0 +1,131 @@
+"""A softmax network with ReLU layers. With no hidden layers it is the linear model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from dwsl.learners.examples import Examples
+
+_STRETCH_VALUES = 2**17  # Of standardised rows and activations, which should stay in cache.
+_FEWEST_STRETCH_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Network:
+    sizes: tuple[int, ...]  # Features, hidden layers, outputs.
+    parameters: np.ndarray  # For each layer: outputs x inputs weights, then its biases.
+
+    @classmethod
+    def zeros(cls, sizes: tuple[int, ...]) -> Network:
+        return cls(sizes, np.zeros(sum((a + 1) * b for a, b in pairwise(sizes))))
+
+    @classmethod
+    def glorot(cls, sizes: tuple[int, ...], rng: np.random.Generator) -> Network:
+        network = cls(sizes, cls.zeros(sizes).parameters.astype(np.float32))
+        for weights, _ in network.layers:
+            weights[:] = rng.uniform(-1, 1, weights.shape) * np.sqrt(6 / sum(weights.shape))
+        return network
+
+    @cached_property
+    def layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Views of the parameters."""
+        layers, first = [], 0
+        for inputs, outputs in pairwise(self.sizes):
+            middle, last = first + inputs * outputs, first + (inputs + 1) * outputs
+            layers.append(
+                (
+                    self.parameters[first:middle].reshape(outputs, inputs),
+                    self.parameters[middle:last],
+                )
+            )
+            first = last
+        return layers
+
+    def penalties(self, on_weights: float, on_biases: float = 0.0) -> np.ndarray:
+        each = Network(self.sizes, np.full_like(self.parameters, on_biases))
+        for weights, _ in each.layers:
+            weights[:] = on_weights
+        return each.parameters
+
+    def __call__(self, Z: Any) -> np.ndarray:
+        """Logits, rows x classes."""
+        rows = self.stretch_rows(Z)
+        stretches = (Z[first : first + rows] for first in range(0, max(Z.shape[0], 1), rows))
+        return np.concatenate([self.activations(part)[-1].T for part in stretches])
+
+    def stretch_rows(self, Z: Any) -> int:
+        if sparse.issparse(getattr(Z, "X", Z)):  # A stretch's gradient is dense, so take few.
+            return max(_FEWEST_STRETCH_ROWS, 64 * _STRETCH_VALUES // self.sizes[-1])
+        return max(_FEWEST_STRETCH_ROWS, _STRETCH_VALUES // sum(self.sizes) // 64 * 64)
+
+    def activations(self, Z: Any, dropout: Dropout | None = None) -> list[Any]:
+        """Each layer's input and then the logits, all units x rows."""
+        values = [Z.T]
+        for depth, (weights, biases) in enumerate(self.layers, 1):
+            out = np.ascontiguousarray(weights @ values[-1])
+            out += biases[:, None]
+            if depth < len(self.layers):
+                np.maximum(out, 0, out=out)
+                if dropout:
+                    out *= dropout.mask(out.shape)
+            values.append(out)
+        return values
+
+    def loss_and_gradient(
+        self,
+        examples: Examples,
+        dropout: Dropout | None = None,
+        watch: Callable[[Examples, np.ndarray], None] | None = None,
+    ) -> tuple[float, np.ndarray]:
+        """Weighted sums over the examples. ``watch`` sees each stretch of them with its logits."""
+        single = Network(self.sizes, self.parameters.astype(np.float32, copy=False))
+        gradient, total = Network(self.sizes, np.zeros_like(self.parameters)), 0.0
+        for stretch in examples.stretches(self.stretch_rows(examples.Z)):
+            *inputs, slope = single.activations(stretch.Z, dropout)
+            if watch:
+                watch(stretch, slope)
+            total += stretch.loss_and_gradient(slope)
+            for depth in reversed(range(len(inputs))):
+                by_weight, by_bias = gradient.layers[depth]
+                by_weight += slope @ inputs[depth].T
+                by_bias += slope.sum(axis=1)
+                if depth:
+                    slope = single.layers[depth][0].T @ slope
+                    slope *= inputs[depth] > 0
+                    if dropout:
+                        slope *= dropout.scale
+        return total, gradient.parameters
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickled views would no longer share the parameters' memory."""
+        return {"sizes": self.sizes, "parameters": self.parameters}
+
+
+@dataclass(frozen=True)
+class Dropout:
+    rate: float
+    rng: np.random.Generator
+
+    def __bool__(self) -> bool:
+        return self.rate > 0
+
+    @property
+    def scale(self) -> np.float32:
+        return np.float32(1 / (1 - self._dropped / 256))
+
+    def mask(self, shape: tuple[int, ...]) -> np.ndarray:
+        """One random byte a unit, since drawing floats would cost as much as the layer."""
+        count = shape[0] * shape[1]
+        noise = self.rng.bit_generator.random_raw(count // 8 + 1).view(np.uint8)[:count]
+        return (noise.reshape(shape) >= self._dropped) * self.scale
+
+    @property
+    def _dropped(self) -> int:
+        return min(round(256 * self.rate), 255)

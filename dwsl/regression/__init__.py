@@ -1,0 +1,1 @@
+"""From uncertain measurements to a self-tuned regressor with error bars."""

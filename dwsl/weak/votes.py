@@ -1,0 +1,167 @@
+"""The answers of people, rules or models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import dask
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.inputs import Rows, as_cells, as_rows, columns_of
+from dwsl.engine.rows import join_rows, slice_rows
+from dwsl.errors import InputError
+from dwsl.features.text import BLANKS, is_text, tidy
+from dwsl.weak.vocabulary import Vocabulary, clean_name, distinct_values, sorted_names
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A block of votes in long form, sorted by row."""
+
+    counts: np.ndarray  # For each row.
+    annotator: np.ndarray  # For each vote.
+    label: Any
+
+    @cached_property
+    def row(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.counts)])
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, rows: slice) -> Answers:
+        first, last, _ = rows.indices(len(self))
+        votes = slice(self.bounds[first], self.bounds[max(first, last)])
+        return Answers(self.counts[rows], self.annotator[votes], self.label[votes])
+
+    def take(self, rows: np.ndarray) -> Answers:
+        counts = self.counts[rows]
+        votes = np.repeat(self.bounds[rows] - np.cumsum(counts) + counts, counts)
+        votes += np.arange(len(votes))
+        return Answers(counts, self.annotator[votes], slice_rows(self.label, votes))
+
+    def keeping(self, label: np.ndarray, kept: np.ndarray) -> Answers:
+        """With new labels, and without the votes that are not ``kept``."""
+        if kept.all():
+            return replace(self, label=label)
+        counts = np.bincount(self.row[kept], minlength=len(self)).astype(np.int32)
+        return Answers(counts, self.annotator[kept], label[kept])
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """For each row, the sum of a value for each of its votes."""
+        return np.bincount(self.row, values, minlength=len(self))
+
+    @staticmethod
+    def join(parts: Sequence[Answers]) -> Answers:
+        fields = ((part.counts, part.annotator, part.label) for part in parts)
+        return Answers(*map(join_rows, zip(*fields, strict=True)))
+
+
+class Votes:
+    """Several answers for each row. They are stored long, and can be indexed by row.
+
+    ``answers`` is rows x annotators, with None or NaN where an annotator gave no answer. Class
+    names are a classifier's ``y``, and numbers may be a regressor's.
+
+    >>> votes = Votes.from_long(row=[0, 0, 2], annotator=["ann", "bo", "bo"], label=[1, 1, 0])
+    >>> len(votes), votes.annotators
+    (3, ('ann', 'bo'))
+    """
+
+    def __init__(self, answers: Any) -> None:
+        wide = as_rows(answers)
+        if len(wide.shape) != 2 or not wide.shape[1]:
+            raise InputError(f"votes must be rows by annotators, but have shape {wide.shape}")
+        self.annotators: tuple[Any, ...] = wide.names or tuple(range(wide.shape[1]))
+        blocks = wide.blocks.for_width(wide.shape[1]).map(_long_form)
+        self._blocks = blocks if blocks.lazy else blocks.persist()
+        self._may_be_short = False
+
+    @classmethod
+    def from_long(cls, row: Any, annotator: Any, label: Any, n_rows: int | None = None) -> Votes:
+        """One entry for each answer. ``row`` numbers the rows of ``X`` from 0."""
+        row, annotator, label = (
+            join_rows(as_rows(each).blocks.collect())
+            for each in dask.compute(row, annotator, label, traverse=False)
+        )
+        if not len(row) == len(annotator) == len(label):
+            raise InputError("row, annotator and label must have the same length")
+        row = np.asarray(row)
+        if row.dtype.kind not in "iu" or row.min() < 0 or row.max() >= (n_rows or np.inf):
+            raise InputError("row must hold row numbers of X, which are whole and start at 0")
+        names = sorted_names(
+            [n for n in map(clean_name, distinct_values(annotator)[0]) if n is not None]
+        )
+        who = Vocabulary(names).codes(annotator)
+        if who.min() < 0:
+            raise InputError(f"answer {who.argmin()} has no annotator")
+        label = (
+            label
+            if isinstance(label, np.ndarray) and label.dtype.kind in "fiub"
+            else as_cells(label)
+        )
+        if (row[1:] < row[:-1]).any():
+            order = np.argsort(row, kind="stable")
+            who, label = who[order], slice_rows(label, order)
+        counts = np.bincount(row, minlength=n_rows or 0).astype(np.int32)
+        votes = cls._of(Answers(counts, who, label), names)
+        votes._may_be_short = n_rows is None
+        return votes
+
+    @classmethod
+    def _of(cls, answers: Answers, annotators: tuple[Any, ...]) -> Votes:
+        return cls.of_blocks(Blocks.of_values([answers], [len(answers)]), annotators)
+
+    @classmethod
+    def of_blocks(cls, blocks: Blocks, annotators: tuple[Any, ...]) -> Votes:
+        votes = cls.__new__(cls)
+        votes.annotators, votes._blocks, votes._may_be_short = annotators, blocks, False
+        return votes
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __len__(self) -> int:
+        return self._blocks.n_rows
+
+    def __getitem__(self, rows: Any) -> Votes:
+        rows = rows[0] if isinstance(rows, tuple) else rows  # scikit-learn asks for [rows, ...].
+        whole = join_rows(self._blocks.collect())
+        return self._of(whole.take(np.atleast_1d(np.arange(len(self))[rows])), self.annotators)
+
+    def __repr__(self) -> str:
+        return f"<Votes of {len(self.annotators)} annotators on {len(self)} rows>"
+
+    def aligned(self, features: Blocks, name: str) -> Blocks:
+        blocks = self._blocks
+        if self._may_be_short and len(self) < features.n_rows:  # The last rows have no answers.
+            (answers,) = blocks.collect()
+            counts = np.pad(answers.counts, (0, features.n_rows - len(self)))
+            blocks = Blocks.of_values([replace(answers, counts=counts)], [features.n_rows])
+        return Rows(blocks, None).aligned(features, name)
+
+
+def _long_form(wide: Any) -> Answers:
+    if isinstance(wide, np.ndarray) and wide.dtype.kind in "fiub":
+        answered = wide == wide
+        label = wide[answered]
+    else:
+        columns = [as_cells(column) for column in columns_of(wide)]
+        if any(is_text(c.type) or pa.types.is_dictionary(c.type) for c in columns):
+            columns = [tidy(c, BLANKS) for c in columns]
+        answered = np.column_stack([~pc.is_null(c, nan_is_null=True).to_numpy() for c in columns])
+        row, column = np.nonzero(answered)
+        label = join_rows(columns).take(column * len(answered) + row)
+    counts = np.count_nonzero(answered, axis=1).astype(np.int32)
+    return Answers(counts, np.nonzero(answered)[1].astype(np.int32), label)
