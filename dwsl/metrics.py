@@ -47,7 +47,7 @@ def regression_scores(
 ) -> dict[str, float]:
     """MAE, RMSE, bias, R squared and MWD in one pass. Several targets are averaged."""
     predicted = as_rows(prediction).blocks.for_width(1)
-    truth = Targets.read(predicted, y_true, true_std)
+    truth = Targets.read(predicted, y_true, y_std=true_std)
     extras = per_row(label_std, predicted, "label_std"), per_row(sample_weight, predicted, "weight")
     sums = predicted.map(
         _error_sums, truth.blocks, *extras, predicted.spans, centre=truth.value.mean
@@ -76,7 +76,11 @@ def _error_sums(
     predicted = labelled(prediction, np.nan)
     if predicted.shape != truth.value.shape:
         raise InputError(f"{predicted.shape[1]} columns are predicted, for {len(centre)} targets")
-    error, deviation = predicted - truth.value, truth.value - centre
+    # Against a limit or a range, the error is the distance to it.
+    nearest = np.where(
+        np.isnan(truth.lower), truth.value, np.clip(predicted, truth.lower, truth.upper)
+    )
+    error, deviation = predicted - nearest, nearest - centre
     std_gap = labelled(label_std, 0.0) - truth.std
     scored = ~np.isnan(error)
     terms = 1.0, error, abs(error), error**2, std_gap**2, deviation, deviation**2

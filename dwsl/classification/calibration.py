@@ -14,6 +14,8 @@ from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.noise import noise_from_counts
 
 _MOST_STEPS = 40
+_SUREST_SHARE = 0.4
+_LEAST_SURE = 0.5
 # The prior for the weights of a score and of its logarithm, and for each class's bias.
 _PRIOR_MEAN = np.array([1.0, 1.0])
 _PRIOR_STD = np.array([3.0, 0.5])
@@ -65,6 +67,24 @@ def calibrate(
             break
         previous = fit
     return Link(slopes.astype(np.float32), bias.astype(np.float32)), supervision
+
+
+def from_surest_rows(supervision: Supervision, labels: WeakLabels, scores: np.ndarray, weight: np.ndarray) -> Supervision:
+    """Take the labels' mistakes on each class's surest rows for their mistakes everywhere.
+
+    Likelihood alone cannot tell noisy labels from classes that overlap, so EM stays near its start.
+    This start assumes that each class has some rows on which it is all but certain.
+    """
+    winner, (second, first) = scores.argmax(axis=1), np.partition(scores, -2, axis=1)[:, -2:].T
+    order = np.lexsort((second - first, winner))
+    counts = np.bincount(winner, minlength=supervision.n_classes)
+    rank = np.empty(len(order))
+    rank[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
+    is_sure = (rank < _SUREST_SHARE * counts[winner]) | labels.is_trusted()
+    is_sure &= (first - second >= np.quantile(first - second, _LEAST_SURE)) | labels.is_trusted()
+    winner = np.where(labels.is_trusted(), labels.trusted if labels.trusted is not None else 0, winner)
+    belief = np.eye(supervision.n_classes)[winner] * (is_sure * weight / weight.mean())[:, None]
+    return with_noise_from(supervision, labels, belief)
 
 
 def with_noise_from(

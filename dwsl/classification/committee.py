@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dwsl.classification.calibration import Link, calibrate, with_noise_from
+from dwsl.classification.calibration import Link, calibrate, from_surest_rows, with_noise_from
 from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.progress import stage
@@ -71,19 +71,21 @@ def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
-def learn_noise_first(
-    sample: Sample, supervision: Supervision, pilot: str, l2: float | None
-) -> Supervision:
+def learn_noise_first(sample: Sample, supervision: Supervision, pilot: str, l2: float | None) -> Supervision:
     """From one quick model's held-out predictions. In-sample ones would call every label right."""
     if isinstance(supervision.noise, Annotators):
-        supervision = _from_agreement(sample, supervision)
-    if _has_rules(supervision):
-        return supervision
-    some = sample.some(_MOST_PILOT_ROWS if supervision.form != "votes" else 5 * _MOST_PILOT_ROWS)
-    fit = fit_committee(
-        some, supervision, ["quick kernel" if pilot == "kernel" else pilot], l2, True
-    )
-    return fit.supervision
+        return _from_agreement(sample, supervision)
+    some = sample.some(_MOST_PILOT_ROWS)
+    as_given = replace(supervision, method="weak", noise=None) if supervision.form == "single" else supervision
+    entries = _entries(some, as_given, regression_targets(some, as_given), [pilot], l2)
+    (fit,) = fit_members(entries, some.folds, some.seed, is_light=pilot == "linear")
+    return from_surest_rows(supervision, some.labels, fit.held_out, some.weight)
+
+
+def refine_noise(sample: Sample, supervision: Supervision, pilot: str, l2: float | None) -> Supervision:
+    """For a model that is not a committee, and so will not refine the noise itself."""
+    some = sample if supervision.form == "votes" else sample.some(_MOST_PILOT_ROWS)
+    return fit_committee(some, supervision, [pilot], l2, True).supervision
 
 
 def choose_penalty(sample: Sample, supervision: Supervision) -> float:

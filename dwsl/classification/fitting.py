@@ -142,10 +142,10 @@ class ClassifierFit:
         )
         if self._learns_noise:
             with stage("learn noise"):
-                pilot = "linear" if settings.model == "linear" else "kernel"
-                supervision = committee.learn_noise_first(
-                    sample, supervision, pilot, settings.l2 if pilot == "linear" else None
-                )
+                pilot = ("linear", settings.l2) if settings.model == "linear" else ("quick kernel", None)
+                supervision = committee.learn_noise_first(sample, supervision, *pilot)
+                if settings.uses_all_rows:
+                    supervision = committee.refine_noise(sample, supervision, *pilot)
         weights = settings.class_weights(labels.classes, lambda: sample.class_prior(supervision))
         if weights is None:
             return supervision, np.zeros(len(labels.classes))

@@ -12,6 +12,7 @@ from dwsl.classification.supervision import Supervision
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.errors import InputError
 from dwsl.learners.committee import softmax
+from dwsl.learners.sampling import some_rows
 from dwsl.weak.annotators import Annotators, count_answers
 from dwsl.weak.class_labels import ClassLabels, WeakLabels
 from dwsl.weak.mixing import Mixing
@@ -61,12 +62,7 @@ class Sample:
     seed: int
 
     def some_rows(self, most: int) -> np.ndarray:
-        n = len(self.weight)
-        return (
-            np.arange(n)
-            if n <= most
-            else np.sort(np.random.default_rng(self.seed).choice(n, most, replace=False))
-        )
+        return some_rows(len(self.weight), most, self.seed)
 
     def some(self, most: int) -> Sample:
         if len(self.weight) <= most:

@@ -86,7 +86,8 @@ class LRCMRegressor(LaplacianRegressor):
             woodbury.require_memory_for(sum(n_clusters), kept["workspace"].memory)
             encoding, features = self._features(X)
             gamma = self._gamma(features.n_rows)
-            targets = Targets.read(features, y, y_std)
+            targets = Targets.read(features, y, y_std=y_std)
+            targets.require_no_limits()
 
             picks = pick_uniformly(features, kmeans.sample_size(n_clusters, encoding.width), seed)
             moments, (sample,) = scan(features, encoding.outputs, picks)

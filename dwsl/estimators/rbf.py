@@ -88,7 +88,8 @@ class RBFRegressor(LaplacianRegressor):
                 raise InputError(
                     f"a dense graph takes at most {_MOST_ROWS} rows, not {n}; use LRCMRegressor"
                 )
-            targets = Targets.read(features, y, y_std)
+            targets = Targets.read(features, y, y_std=y_std)
+            targets.require_no_limits()
             labels = self._labels(targets)
             moments, (rows,) = scan(features, encoding.outputs, features.spans.map(_every_row))
             scaler = (

@@ -37,5 +37,6 @@ class LaplacianRegressor(Regressor):
 def label_summary(targets: Targets) -> dict[str, Any]:
     """Counts are numbers for one target, and lists for several."""
     counts = {"labelled": targets.value.count, "uncertain": targets.uncertain}
+    counts |= {"limits": targets.limited} if targets.limited.any() else {}
     summary = {name: np.squeeze(count).astype(int).tolist() for name, count in counts.items()}
     return {"targets": list(targets.names)} | summary if targets.names else summary

@@ -38,7 +38,7 @@ def tidy(cells: Any, missing: tuple[str, ...] = _NO_VALUE) -> Any:
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
 
 
-def _number_spelling(text: Any) -> Any:
+def number_spelling(text: Any) -> Any:
     lowered = pc.replace_substring(pc.utf8_lower(text), "\u2212", "-")
     return pc.if_else(
         pc.equal(lowered, "true"), "1", pc.if_else(pc.equal(lowered, "false"), "0", lowered)
@@ -55,7 +55,7 @@ def to_numbers(cells: Any, name: str, first_row: int, remedy: str = "") -> Any:
         return pc.cast(cells, pa.float64(), safe=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         text = tidy(cells)
-    spelling = _number_spelling(text)
+    spelling = number_spelling(text)
     if (row := pc.index(_is_number(spelling), False).as_py()) >= 0:
         raise InputError(
             f"column {name!r} holds numbers, but {row_name(first_row + row)} is "
@@ -110,7 +110,7 @@ class TextProfile:
         dates = pc.match_substring_regex(values, _DATE, ignore_case=True)
         common = pc.array_sort_indices(counts, order="descending")[:_MOST_TRACKED]
         tracked = zip(values.take(common).to_pylist(), counts.take(common).to_pylist(), strict=True)
-        parts = counts, counts.filter(_is_number(_number_spelling(values))), counts.filter(dates)
+        parts = counts, counts.filter(_is_number(number_spelling(values))), counts.filter(dates)
         return cls(Counter(dict(tracked)), *(pc.sum(part).as_py() or 0 for part in parts))
 
     def __add__(self, other: TextProfile) -> TextProfile:

@@ -40,6 +40,7 @@ class BoostedTrees:
 class BoostingLearner:
     most_trees: int = 1500
     l2: float = 1.0
+    most_leaves: int = 32
     randomised: bool = False  # Random thresholds, which give smoother fits.
 
     def __call__(self, fold: Fold) -> list[Candidate]:
@@ -95,7 +96,7 @@ class BoostingLearner:
             "objective": "none" if train.loss else "regression",
             "num_class": train.outputs,
             "learning_rate": rate * (1.5 if self.randomised else 1),
-            "num_leaves": int(np.clip(np.sqrt(n) / 3, 4, 32)),
+            "num_leaves": int(np.clip(np.sqrt(n) / 3, 4, self.most_leaves)),
             "min_data_in_leaf": int(np.clip(n // 40, 2, 15)),
             "min_data_in_bin": 1 if n < 1000 else 3,
             "lambda_l2": self.l2,

@@ -1,5 +1,6 @@
 """Extremely randomised trees: grown by scikit-learn, then kept as plain arrays."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from dwsl.learners.boosting import just_above
 from dwsl.learners.crossfit import Candidate, Fold
 
 _WORK = 3e6  # Trees times rows times features tried, for one fold.
+_SHRINKAGES = (0, 4, 16, 64)
 _MOST_TREES = 40
 _FEWEST_TREES = 8
 _MOST_LEAF_VALUES = 400_000
@@ -49,10 +51,12 @@ class ForestLearner:
             .tree_
             for _ in range(count)
         ]
-        return [Candidate.scored(count, _export(trees), fold)]
+        return [Candidate.scored(*each, fold) for each in zip(_SHRINKAGES, _export(trees), strict=True)]
 
 
-def _export(trees: list[Any]) -> Forest:
+def _export(trees: list[Any]) -> Iterator[Forest]:
+    """For each shrinkage: a split of a node with n rows keeps n / (n + shrinkage) of its effect."""
+
     def joined(name: str) -> np.ndarray:
         return np.concatenate([getattr(tree, name) for tree in trees])
 
@@ -63,7 +67,12 @@ def _export(trees: list[Any]) -> Forest:
     splits = np.column_stack(
         [np.maximum(joined("feature"), 0), *children, np.maximum(is_leaf.cumsum() - 1, 0)]
     )
-    values = (joined("value")[is_leaf, :, 0] / len(trees)).astype(np.float32)
-    return Forest(
-        splits.astype(np.uint32), just_above(joined("threshold")), values, roots.astype(np.uint32)
-    )
+    splits, thresholds = splits.astype(np.uint32), just_above(joined("threshold"))
+    means, counts = joined("value")[:, :, 0].astype(np.float32), joined("n_node_samples").astype(np.float32)
+    for shrinkage in _SHRINKAGES:
+        values, level = means.copy(), roots
+        while shrinkage and len(level := level[~is_leaf[level]]):
+            parents, level = np.tile(level, 2), splits[level, 1:3].T.ravel()
+            kept = counts[parents, None] / (counts[parents, None] + shrinkage)
+            values[level] = values[parents] + kept * (means[level] - means[parents])
+        yield Forest(splits, thresholds, values[is_leaf] / len(trees), roots.astype(np.uint32))

@@ -59,6 +59,14 @@ def _draw_block(
     return [taken.rows], [replace(taken, rows=taken.rows + span.start)], [strata[kept]]
 
 
+def some_rows(n: int, most: int, seed: int) -> np.ndarray:
+    return (
+        np.arange(n)
+        if n <= most
+        else np.sort(np.random.default_rng(seed).choice(n, most, replace=False))
+    )
+
+
 def places(sample_rows: np.ndarray, span: range) -> tuple[slice, np.ndarray]:
     """The part of a sample that lies in a block, and its row numbers there."""
     part = slice(*np.searchsorted(sample_rows, [span.start, span.stop]))

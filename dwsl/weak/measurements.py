@@ -1,8 +1,8 @@
-"""Regression labels: a value and its standard deviation, on some of the rows."""
+"""Regression labels: values with their standard deviations, limits, or raters' answers."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,35 @@ import numpy as np
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.inputs import as_rows, per_row
 from dwsl.engine.progress import stage
+from dwsl.engine.rows import RowFields
 from dwsl.errors import InputError, row_name
 from dwsl.features.scan import Moments
 from dwsl.features.text import as_floats
+from dwsl.weak.row_traits import groups_of, weights_of
+from dwsl.weak.votes import Answers, Votes
+from dwsl.weak.written import parse_labels
+
+_ARGUMENTS = ("y_std", "y_lower", "y_upper", "sample_weight", "groups")
 
 
 @dataclass(frozen=True)
-class Measurements:
-    """The rows of a block that have any label. Arrays are rows x targets, NaN where unlabelled."""
+class Measurements(RowFields):
+    """The rows of a block that have any label. Labels are rows x targets, NaN where there is none."""
 
     rows: np.ndarray
-    value: np.ndarray
+    value: np.ndarray  # For a limit, the limit itself; for a range, its middle.
     std: np.ndarray
+    lower: np.ndarray  # With ``upper``: NaN, unless the label is only known to lie between them.
+    upper: np.ndarray
+    weight: np.ndarray | None = None
+    group: np.ndarray | None = None
+    answers: Any = None
+
+    def of_target(self, j: int) -> Measurements:
+        """The rows on which this target is labelled, with its labels as 1-D arrays."""
+        parts = {part: getattr(self, part)[:, j] for part in ("value", "std", "lower", "upper")}
+        own = replace(self, **parts)
+        return own if self.value.shape[1] == 1 else own.take(np.flatnonzero(own.value == own.value))
 
 
 @dataclass(frozen=True)
@@ -34,29 +51,35 @@ class Targets:
     value: Moments
     std: Moments
     uncertain: np.ndarray
+    limited: np.ndarray
     overlap: np.ndarray  # Targets x targets: the rows on which both are labelled.
 
     @classmethod
-    def read(cls, features: Blocks, y: Any, y_std: Any = None) -> Targets:
+    def read(cls, features: Blocks, y: Any, **arguments: Any) -> Targets:
+        """``arguments`` are those of ``fit``: any of y_std, y_lower, y_upper, sample_weight, groups."""
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None")
-        labels = as_rows(y)
+        labels = y if isinstance(y, Votes) else as_rows(y)
         if len(labels.shape) > 2 or 0 in labels.shape[1:]:
             raise InputError(f"y must be 1-D, or rows by targets, but has shape {labels.shape}")
-        values = labels.aligned(features, "y")
-        stds = per_row(y_std, features, "y_std")
-        blocks = values.map(_measurements, stds, values.spans)
+        if isinstance(y, Votes) and any(arguments.get(name) is not None for name in _ARGUMENTS[:3]):
+            raise InputError("votes take no y_std or limits: each rater's noise is learnt")
+        others = (per_row(arguments.get(name), features, name) for name in _ARGUMENTS)
+        blocks = labels.aligned(features, "y").map(read_block, features.spans, *others)
         with stage("count labels"):
             blocks = blocks if blocks.lazy else blocks.persist()
-            targets = cls(
-                blocks, labels.shape[1:], labels.names, *blocks.map(_tally).reduce(add_each)
-            )
+            counts = blocks.map(_tally).reduce(add_each)
+        targets = cls(blocks, labels.shape[1:], getattr(labels, "names", None), *counts)
         for j in np.flatnonzero(targets.value.count == 0):
-            which = f" for target {targets.names[j] if targets.names else j}"
-            raise InputError(
-                f"there are no labels{which * bool(targets.shape)}: every value is missing"
-            )
+            which = f" for target {targets.names[j] if targets.names else j}" * bool(targets.shape)
+            raise InputError(f"there are no labels{which}: every value is missing")
         return targets
+
+    def require_no_limits(self) -> None:
+        if self.limited.any():
+            raise InputError(
+                "some labels are limits or ranges, which only WeakRegressor (--method auto) takes"
+            )
 
     def patterns(self) -> list[np.ndarray]:
         """Groups of targets that are labelled on the same rows, and so can share one solve."""
@@ -65,33 +88,108 @@ class Targets:
         return [np.flatnonzero(first_twin == first) for first in np.unique(first_twin)]
 
 
-def refuse(bad: np.ndarray, rows: np.ndarray, span: range, problem: str) -> None:
-    """Raise for the first true entry of ``bad``, whose rows are ``rows`` of a block."""
-    if bad.any():
-        row, column = np.argwhere(bad)[0]
-        where = f", column {column}" if bad.shape[1] > 1 else ""
-        raise InputError(f"{problem} in {row_name(span[rows[row]])}{where}")
+def read_block(
+    y: Any,
+    span: range,
+    y_std: Any = None,
+    y_lower: Any = None,
+    y_upper: Any = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> Measurements:
+    answers = _numeric_answers(y) if isinstance(y, Answers) else None
+    parts = parse_labels(y, "y", span) if answers is None else _mean_answers(answers)
+    for part, given in ("std", y_std), ("lower", y_lower), ("upper", y_upper):
+        if given is not None:
+            parts[part] = _merged(parts, part, as_floats(given, f"y_{part}", span))
+    present = parts["value"] == parts["value"]
+    for limit in parts.keys() & {"lower", "upper"}:
+        present |= np.isfinite(parts[limit])
+    rows = np.flatnonzero(present if present.shape[1] == 1 else present.any(axis=1))
+    parts = {
+        part: each.take(rows, axis=0).astype(np.float64, copy=False) for part, each in parts.items()
+    }
 
+    def refuse(bad: np.ndarray, problem: str) -> None:
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            raise InputError(
+                f"{problem} in {row_name(span[rows[row]])}"
+                + f", column {column}" * (bad.shape[1] > 1)
+            )
 
-def _measurements(y: np.ndarray, y_std: np.ndarray | None, span: range) -> Measurements:
-    y = as_floats(y, "y", span)
-    present = y == y
-    rows = np.flatnonzero(present if y.shape[1] == 1 else present.any(axis=1))
-    value = y.take(rows, axis=0).astype(np.float64, copy=False)
-    refuse(np.isinf(value), rows, span, "y has an infinite value")
+    value = parts["value"]
+    refuse(np.isinf(value), "y has an infinite value")
+    lower = upper = np.broadcast_to(np.nan, value.shape)
+    if parts.keys() & {"lower", "upper"}:
+        lower, upper = (
+            np.fmax(parts.get("lower", lower), -np.inf),
+            np.fmin(parts.get("upper", upper), np.inf),
+        )
+        refuse(lower > upper, "the lower limit is above the upper one")
+        refuse((value < lower) | (value > upper), "y lies outside its own limits")
+        value, lower, upper = _resolve_limits(value, lower, upper)
     std = value * 0
-    if y_std is not None:
-        given = as_floats(y_std, "y_std", span).take(rows, axis=0)
-        if given.shape[1] not in (1, value.shape[1]):
-            raise InputError(f"y_std has {given.shape[1]} columns, and y has {value.shape[1]}")
-        refuse(given < 0, rows, span, "y_std has a negative standard deviation")
-        refuse(np.isinf(given + std), rows, span, "y_std has an infinite value")
-        std += np.fmax(given, 0)  # A label with no standard deviation is exact.
-    return Measurements(rows, value, std)
+    if "std" in parts:
+        refuse(parts["std"] < 0, "y_std has a negative standard deviation")
+        std += np.fmax(parts["std"], 0)  # A label with no standard deviation is exact.
+        refuse(np.isinf(std), "y_std has an infinite value")
+    traits = weights_of(sample_weight, rows, span), groups_of(groups, rows, span)
+    return Measurements(
+        rows, value, std, lower, upper, *traits, None if answers is None else answers.take(rows)
+    )
+
+
+def _merged(parts: dict[str, np.ndarray], part: str, given: np.ndarray) -> np.ndarray:
+    """What a label's own text says wins over a separate column."""
+    shape = parts["value"].shape
+    if given.shape[1] not in (1, shape[1]):
+        raise InputError(f"y_{part} has {given.shape[1]} columns, and y has {shape[1]}")
+    given = given if given.shape == shape else np.broadcast_to(given, shape)
+    return np.where(np.isnan(parts[part]), given, parts[part]) if part in parts else given
+
+
+def _resolve_limits(
+    value: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """A value inside its limits stands. One that only repeats a limit does not."""
+    has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
+    is_measured = (lower < value) & (value < upper)
+    is_limited = (has_lower | has_upper) & ~is_measured
+    middle = (np.where(has_lower, lower, 0) + np.where(has_upper, upper, 0)) / (
+        1 + (has_lower & has_upper)
+    )
+    is_open = is_limited & (lower < upper)
+    return (
+        np.where(is_limited, middle, value),
+        np.where(is_open, lower, np.nan),
+        np.where(is_open, upper, np.nan),
+    )
+
+
+def _numeric_answers(answers: Answers) -> Answers:
+    values = as_floats(answers.label, "the votes", range(len(answers.label)))[:, 0].astype(
+        np.float64
+    )
+    return answers.keeping(values, values == values)
+
+
+def _mean_answers(answers: Answers) -> dict[str, np.ndarray]:
+    with np.errstate(invalid="ignore"):
+        mean = answers.sums(answers.label) / answers.counts
+        squares = answers.sums((answers.label - mean[answers.row]) ** 2)
+        error = np.sqrt(squares / (answers.counts * (answers.counts - 1.0)))
+    return {"value": mean[:, None], "std": error[:, None]}
 
 
 def _tally(block: Measurements) -> tuple[Any, ...]:
     present = (block.value == block.value).astype(np.float32)
-    uncertain = np.count_nonzero(block.std > 0, axis=0)
-    overlap = (present.T @ present).astype(np.int64)
-    return Moments.of(block.value), Moments.of(block.std), uncertain, overlap
+    counts = (
+        np.count_nonzero(each, axis=0) for each in (block.std > 0, block.lower == block.lower)
+    )
+    return (
+        Moments.of(block.value),
+        Moments.of(block.std),
+        *counts,
+        (present.T @ present).astype(np.int64),
+    )

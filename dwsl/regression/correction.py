@@ -1,0 +1,81 @@
+"""The graph around the guide: its residuals are spread over partitions that know the labels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dwsl.features.scan import Scaler
+from dwsl.graph.ensemble import Ensemble
+from dwsl.learners.crossfit import cross_fit
+from dwsl.learners.embedding import Embedding
+from dwsl.learners.examples import Examples
+from dwsl.learners.smoother import MANY_LABELS, Smoother, SmootherLearner
+
+_LABELS_PER_CLUSTER = 20
+_MOST_DIMENSIONS = 8
+_MOST_UNLABELLED_ROWS = 10_000
+_LEAST_EVIDENCE = 2.0  # Standard errors by which the correction must help held-out rows.
+
+
+@dataclass(frozen=True)
+class Correction:
+    embedding: Embedding
+    ensemble: Ensemble
+    smoother: Smoother
+    step: float
+
+    def __call__(self, Z: np.ndarray, guide: np.ndarray) -> np.ndarray:
+        points = _points(self.embedding, Z, guide)
+        return (
+            self.step
+            * self.smoother(self.ensemble.cells(points, Scaler.identity(points.shape[1])))[:, 0]
+        )
+
+
+def fit_correction(
+    examples: Examples,
+    held_out: np.ndarray,
+    guide: Callable[[np.ndarray], np.ndarray],
+    unlabelled: np.ndarray,
+    metric: Embedding,
+    folds: np.ndarray,
+    seed: int,
+) -> tuple[Correction | None, np.ndarray, dict[str, Any]]:
+    """The correction, if it helps; the held-out predictions after it; and what was chosen."""
+    if len(examples) < 4 * _LABELS_PER_CLUSTER:
+        return None, held_out, {"step": 0.0}
+    embedding, others = (
+        _main_directions(metric, examples.Z[:: 1 + len(examples) // 5000]),
+        unlabelled[:: 1 + len(unlabelled) // _MOST_UNLABELLED_ROWS],
+    )
+    points = np.concatenate(
+        [_points(embedding, examples.Z, held_out), _points(embedding, others, guide(others))]
+    )
+    learner = SmootherLearner.on(points, len(examples) / _LABELS_PER_CLUSTER, MANY_LABELS, seed)
+    residual = examples.values[:, 0] - held_out
+    on_cells = replace(
+        Examples.of(None, residual[:, None], examples.weight), Z=learner.cells[: len(examples)]
+    )
+    (fit,) = cross_fit([(learner, on_cells)], folds, seed)
+    change = fit.held_out[:, 0].astype(np.float64)
+    gains = examples.weight * change * residual
+    if gains.sum() <= _LEAST_EVIDENCE * np.linalg.norm(gains):
+        return None, held_out, {"step": 0.0}
+    step = float(min(gains.sum() / (examples.weight @ change**2), 1))
+    correction = Correction(embedding, learner.ensemble, Smoother.mean(fit.predictors), step)
+    return correction, held_out + step * change, fit.setting | {"step": round(step, 3)}
+
+
+def _main_directions(metric: Embedding, Z: np.ndarray) -> Embedding:
+    """Together they vary as much as the target does."""
+    spectrum, basis = np.linalg.eigh(np.atleast_2d(np.cov(metric(Z).T)))
+    kept = slice(-_MOST_DIMENSIONS, None)
+    return metric.then(basis[:, kept] / np.sqrt(spectrum[kept].sum() + 1e-12))
+
+
+def _points(embedding: Embedding, Z: np.ndarray, guide: np.ndarray) -> np.ndarray:
+    return np.column_stack([embedding(Z), guide.astype(np.float32)])

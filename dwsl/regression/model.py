@@ -1,0 +1,197 @@
+"""A fitted default regressor, and what it says about new rows and about the rows of its fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from dwsl.engine.rows import join_rows
+from dwsl.features.scan import Scaler
+from dwsl.features.support import Support
+from dwsl.learners.committee import Member
+from dwsl.learners.sampling import places
+from dwsl.regression.correction import Correction
+from dwsl.regression.error_bars import ErrorBars
+from dwsl.regression.readings import Readings
+from dwsl.weak.measurements import Measurements
+from dwsl.weak.raters import Raters
+
+COVERAGE = 0.9
+_STRETCH_ROWS = 8192
+
+Columns = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Signs:
+    """Signs that a row is hard to predict, each standardised and kept within its known range."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @staticmethod
+    def raw(
+        prediction: np.ndarray, members: np.ndarray, local: np.ndarray, distance: np.ndarray
+    ) -> np.ndarray:
+        spreads = members.std(axis=0) + 0.02, np.maximum(1 + local, 0.2), distance + 0.1
+        return np.stack([prediction, prediction**2, *np.log(spreads)])
+
+    @classmethod
+    def of(cls, raw: np.ndarray) -> Signs:
+        low, high = np.quantile(raw, [0.005, 0.995], axis=1, keepdims=True)
+        kept = np.clip(raw, low, high)
+        return cls(
+            kept.mean(axis=1, keepdims=True), kept.std(axis=1, keepdims=True) + 1e-3, low, high
+        )
+
+    def __call__(self, raw: np.ndarray) -> np.ndarray:
+        return (np.clip(raw, self.low, self.high) - self.mean) / self.std
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """The guide, which is a blend of models, and the graph's correction to it. In standard units."""
+
+    members: tuple[Member, ...]
+    weights: np.ndarray
+    correction: Correction | None
+    bounds: np.ndarray  # A skewed target's floor or ceiling.
+
+    def __call__(self, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The prediction, and each member's."""
+        members = np.array([member(Z)[:, 0] for member in self.members], np.float64)
+        guide = (self.weights[:, None] * members).sum(axis=0)
+        moved = guide + self.correction(Z, guide) if self.correction else guide
+        return np.clip(moved, *self.bounds), members
+
+
+@dataclass(frozen=True)
+class TargetModel:
+    centre: float
+    scale: float
+    predictor: Predictor
+    local_error: Member
+    signs: Signs
+    bars: ErrorBars
+    support: Support  # Of the labelled rows.
+    raters: Raters | None
+
+    def mean(self, Z: np.ndarray) -> Columns:
+        return {"prediction": self.centre + self.scale * self.predictor(Z)[0]}
+
+    def forecast(self, Z: np.ndarray) -> np.ndarray:
+        """The prediction and the scale of its error, 2 x rows, in standard units."""
+        (prediction, members), distance = self.predictor(Z), self.support.distance(Z)
+        raw = Signs.raw(
+            prediction, members, self.local_error(Z)[:, 0], distance / self.support.typical
+        )
+        # Beyond the labelled rows nothing was measured, and the error grows to the target's spread.
+        beyond = np.clip(distance / self.support.edge - 1.2, 0, 2) / 2
+        return np.stack([prediction, np.hypot(self.bars.scale(self.signs(raw)), beyond)])
+
+    def columns(self, forecast: np.ndarray, coverage: float = COVERAGE) -> Columns:
+        (prediction, scale), ends = (
+            forecast,
+            self._usual_interval if coverage == COVERAGE else self.bars.interval(coverage),
+        )
+        lower, upper = np.clip(prediction + ends[:, None] * scale, *self.predictor.bounds)
+        return self._in_units(prediction, scale * self.bars.root_mean_square, lower, upper)
+
+    def labelled_columns(self, forecast: np.ndarray, labels: Measurements) -> Columns:
+        """With each row's own label taken into account."""
+        readings = self.readings(labels)
+        found = self.bars.posterior(*forecast, readings)  # type: ignore[call-arg]
+        std = np.sqrt(found.mean_square(found.mean))
+        reach, is_sharp = special.ndtri((1 + COVERAGE) / 2) * std, readings.variance == 0
+        low, high = self.predictor.bounds
+        low = np.where(is_sharp, np.fmax(readings.lower, np.fmin(low, readings.upper)), low)
+        high = np.where(is_sharp, np.fmin(readings.upper, np.fmax(high, readings.lower)), high)
+        best, lower, upper = np.clip(
+            [found.mean, found.mean - reach, found.mean + reach], low, high
+        )
+        columns = self._in_units(best, std, lower, upper)
+        is_exact = is_sharp & np.isnan(readings.lower)
+        for name, values in columns.items():
+            np.copyto(values, 0 if name == "std" else labels.value, where=is_exact)
+        return columns | {"label_quality": self.bars.p_values(*forecast, readings)}  # type: ignore[call-arg]
+
+    def readings(self, labels: Measurements) -> Readings:
+        return Readings.of(
+            labels, self.centre, self.scale, self.raters if labels.answers is not None else None
+        )
+
+    def _in_units(
+        self, prediction: np.ndarray, std: np.ndarray, lower: np.ndarray, upper: np.ndarray
+    ) -> Columns:
+        prediction, lower, upper = (
+            self.centre + self.scale * each for each in (prediction, lower, upper)
+        )
+        return {"prediction": prediction, "std": self.scale * std, "lower": lower, "upper": upper}
+
+    @cached_property
+    def _usual_interval(self) -> np.ndarray:
+        return self.bars.interval(COVERAGE)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    rows: np.ndarray  # The sample's. The models saw no other row's label.
+    forecast: np.ndarray
+
+
+@dataclass(frozen=True)
+class RegressorModel:
+    scaler: Scaler
+    support: Support
+    target_shape: tuple[int, ...]
+    targets: tuple[TargetModel, ...]
+
+    def mean(self, X: np.ndarray) -> Columns:
+        return join_rows(
+            [self._stack([each.mean(Z) for each in self.targets]) for Z in self._stretches(X)]
+        )
+
+    def predict(self, X: np.ndarray, coverage: float = COVERAGE) -> Columns:
+        pairs = zip(self.targets, self.forecasts(X), strict=True)
+        return self._stack([target.columns(forecast, coverage) for target, forecast in pairs])
+
+    def forecasts(self, X: np.ndarray) -> np.ndarray:
+        """Targets x 2 x rows."""
+        return np.concatenate(
+            [[each.forecast(Z) for each in self.targets] for Z in self._stretches(X)], axis=2
+        )
+
+    def fitted_rows(
+        self, X: np.ndarray, labels: Measurements, span: range, held: list[HeldOut]
+    ) -> Columns:
+        results = []
+        for j, (target, forecast) in enumerate(zip(self.targets, self.forecasts(X), strict=True)):
+            part, rows = places(held[j].rows, span)
+            forecast[:, rows] = held[j].forecast[:, part]
+            columns, own = target.columns(forecast), labels.of_target(j)
+            columns |= {
+                "held_out": columns["prediction"].copy(),
+                "label_quality": np.full(len(X), np.nan),
+            }
+            for name, values in target.labelled_columns(forecast[:, own.rows], own).items():
+                columns[name][own.rows] = values
+            results.append(columns)
+        return self._stack(results)
+
+    def _stretches(self, X: np.ndarray) -> list[np.ndarray]:
+        return [
+            self.scaler(X[first : first + _STRETCH_ROWS])
+            for first in range(0, max(len(X), 1), _STRETCH_ROWS)
+        ]
+
+    def _stack(self, results: list[Columns]) -> Columns:
+        if not self.target_shape:
+            return results[0]
+        return {
+            name: np.column_stack([columns[name] for columns in results]) for name in results[0]
+        }

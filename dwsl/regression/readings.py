@@ -1,0 +1,97 @@
+"""One target's labels in standard units, and what they say about the truth given a normal prior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from dwsl.engine.rows import RowFields
+from dwsl.weak.measurements import Measurements
+from dwsl.weak.raters import Raters
+
+_LOG_ROOT_TWO_PI = 0.9189385332046727
+
+
+@dataclass(frozen=True)
+class Readings(RowFields):
+    value: np.ndarray
+    variance: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    @classmethod
+    def of(
+        cls, labels: Measurements, centre: float, scale: float, raters: Raters | None
+    ) -> Readings:
+        value, std = raters.consensus(labels.answers) if raters else (labels.value, labels.std)
+
+        def standard(values: np.ndarray, origin: float) -> np.ndarray:
+            # Rounding to float32 hides the last bits, in which a rescaled target would differ.
+            return ((values - origin) / scale).astype(np.float32).astype(np.float64)
+
+        limits = standard(labels.lower, centre), standard(labels.upper, centre)
+        return cls(standard(value, centre), standard(std, 0) ** 2, *limits)
+
+    @property
+    def limited(self) -> np.ndarray:
+        return np.flatnonzero(self.lower == self.lower)
+
+    def update(
+        self, mean: np.ndarray, variance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log-likelihood, and the truth's posterior mean and variance. Rows are the last axis."""
+        total = variance + self.variance
+        root, gain = np.sqrt(total), variance / total
+        z, narrowing = (self.value - mean) / root, np.ones_like(total)
+        log_likelihood = -0.5 * z * z - np.log(root) - _LOG_ROOT_TWO_PI
+        if len(rows := self.limited):
+            ends = (
+                (limit[rows] - mean[..., rows]) / root[..., rows]
+                for limit in (self.lower, self.upper)
+            )
+            log_likelihood[..., rows], z[..., rows], narrowing[..., rows] = _truncated(*ends)
+        return log_likelihood, mean + gain * root * z, variance * (1 - gain * narrowing)
+
+    def tails(self, mean: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities of a label this low or lower, and this high or higher."""
+        root = np.sqrt(variance + self.variance)
+        highest, lowest = (
+            np.where(limit == limit, limit, self.value) for limit in (self.upper, self.lower)
+        )
+        return special.ndtr((highest - mean) / root), special.ndtr((mean - lowest) / root)
+
+    def weighing_variance(self) -> np.ndarray:
+        """Each label's variance, for weights that must not favour low values or high ones.
+
+        Where errors grow with the value, precise labels are the small ones. Labels are then told
+        apart only by the factors of 4 that their value does not explain.
+        """
+        noisy = np.flatnonzero(self.variance > 0)
+        if len(noisy) < 20 or not np.ptp(self.value[noisy]):
+            return self.variance
+        rank, log_std = (
+            stats.zscore(stats.rankdata(self.value[noisy])),
+            np.log(self.variance[noisy]) / 2,
+        )
+        slope = rank @ log_std / len(noisy)
+        if abs(slope) <= max(0.1, 3.5 / np.sqrt(len(noisy))) * log_std.std() + 1e-6:
+            return self.variance
+        rest = log_std - slope * rank
+        level = np.unique(np.trunc((rest - np.median(rest)) / np.log(4)), return_inverse=True)[1]
+        pooled = self.variance.copy()
+        pooled[noisy] = (np.bincount(level, self.variance[noisy]) / np.bincount(level))[level]
+        return pooled
+
+
+def _truncated(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For a standard normal between a and b: the log of its mass, its mean, and 1 - its variance."""
+    side = np.where(a > -b, -1, 1)  # The lower tail is the one that keeps its digits.
+    a, b = np.minimum(side * a, side * b), np.maximum(side * a, side * b)
+    b = np.clip(b, -1e3, 40)
+    a = np.clip(a, b - 80, b - 1e-6)
+    log_mass = special.log_ndtr(b) + np.log(-np.expm1(special.log_ndtr(a) - special.log_ndtr(b)))
+    at_a, at_b = (np.exp(-0.5 * end * end - _LOG_ROOT_TWO_PI - log_mass) for end in (a, b))
+    mean = np.clip(at_a - at_b, a, b)
+    return log_mass, side * mean, np.clip(mean * mean + b * at_b - a * at_a, 0, 1)
