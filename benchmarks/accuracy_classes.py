@@ -131,5 +131,6 @@ def run(folder, seeds):
         table.row("**Mean**", *np.mean(rows, axis=0))
         if case is noisy_labels:
             print(
-                f"\nThe better cleanlab on each table: {np.mean(np.min(np.array(rows)[:, 1:3], axis=1)):.3f}"
+                "\nThe better cleanlab on each table: "
+                f"{np.mean(np.min(np.array(rows)[:, 1:3], axis=1)):.3f}"
             )

@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from dwsl import datasets, metrics, mixing
     from dwsl.errors import InputError
     from dwsl.estimators.classifier import WeakClassifier
-    from dwsl.estimators.weak_regressor import WeakRegressor
-    from dwsl.weak.votes import Votes
     from dwsl.estimators.loading import load
     from dwsl.estimators.lrcm import LRCMRegressor
     from dwsl.estimators.rbf import RBFRegressor
+    from dwsl.estimators.weak_regressor import WeakRegressor
+    from dwsl.weak.votes import Votes
 
 __version__ = "0.1.0"
 __all__ = [

@@ -9,6 +9,8 @@ from dwsl.engine.blocks import Blocks
 from dwsl.engine.results import Results
 from dwsl.engine.rows import block_sizes
 from dwsl.errors import InputError
+from dwsl.mixing import Mixing, noisy
+from dwsl.weak.vocabulary import as_array
 
 _INFORMATIVE, _UNINFORMATIVE = 8, 2
 _SEPARATION = 10
@@ -68,3 +70,61 @@ def regression_rows(
 
     spans = Blocks.of_spans(block_sizes(n_rows, _INFORMATIVE + _UNINFORMATIVE))
     return Results(spans.map(generate), generate(range(0)))
+
+
+class ClassificationData(NamedTuple):
+    X: Any
+    y: Any  # Weak labels.
+    y_true: Any
+
+    def compute(self) -> "ClassificationData":
+        return ClassificationData(*dask.compute(*self))
+
+
+def make_classification(n_rows: int, **options: Any) -> ClassificationData:
+    """Weakly labelled classes as Dask arrays. See ``classification_rows`` for the options."""
+    rows = classification_rows(n_rows, **options)
+    return ClassificationData(*map(rows.array, ClassificationData._fields))
+
+
+def classification_rows(
+    n_rows: int,
+    *,
+    n_features: int = 10,
+    n_classes: int = 3,
+    separation: float = 4.0,
+    mixing: Mixing | None = None,
+    random_state: int = 0,
+) -> Results:
+    """Gaussian classes with correlated features, so that the true posterior is a linear softmax.
+
+    Class means lie about ``separation`` standard deviations apart, and are the same for every seed.
+    ``mixing`` weakens the labels; by default 80% of them are right.
+    """
+    if n_rows < 1 or n_features < 1:
+        raise InputError("there must be at least one row and one feature")
+    mixing = mixing or noisy(n_classes, 0.8)
+    world = np.random.default_rng([n_features, mixing.n_classes])
+    means = (
+        world.standard_normal((mixing.n_classes, n_features)) * separation / np.sqrt(2 * n_features)
+    )
+    rotations = np.linalg.qr(world.standard_normal((2, n_features, n_features)))[0]
+    correlate = (rotations[0] * np.geomspace(1, 0.03, n_features) @ rotations[1]).astype(np.float32)
+    names = as_array(mixing.classes or range(mixing.n_classes))
+
+    def generate(span: range) -> dict[str, np.ndarray]:
+        rng = np.random.default_rng([random_state, span.start])
+        classes = rng.integers(len(means), size=len(span))
+        X = (
+            rng.standard_normal((len(span), n_features), np.float32)
+            + means.astype(np.float32)[classes]
+        )
+        return {
+            "X": X @ correlate,
+            "y": mixing.sample_block(names[classes], span, random_state),
+            "y_true": names[classes],
+        }
+
+    return Results(
+        Blocks.of_spans(block_sizes(n_rows, n_features)).map(generate), generate(range(0))
+    )

@@ -11,6 +11,10 @@ class ClusterError(RuntimeError):
     """The Dask cluster cannot do the job."""
 
 
+class DriftError(RuntimeError):
+    """New rows are past a threshold that the user set."""
+
+
 def row_name(row: int) -> str:
     return f"row {row} (counting from 0)"
 

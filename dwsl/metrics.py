@@ -1,18 +1,20 @@
 """Scores over the labelled rows, for arrays of any size and container."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dwsl.classification.supervision import Supervision
-from dwsl.weak.class_labels import ClassLabels, WeakLabels
-from dwsl.weak.label_forms import LabelColumn
-from dwsl.weak.vocabulary import Vocabulary, sorted_names, spelling
-from dwsl.engine.blocks import add_each
+from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.inputs import as_rows, per_row
 from dwsl.errors import InputError
 from dwsl.features.text import as_floats
+from dwsl.weak.class_labels import ClassLabels, WeakLabels
+from dwsl.weak.label_forms import LabelColumn
 from dwsl.weak.measurements import Measurements, Targets
+from dwsl.weak.vocabulary import Vocabulary, sorted_names, spelling
 
 
 class NothingToScore(InputError):
@@ -76,10 +78,7 @@ def _error_sums(
     predicted = labelled(prediction, np.nan)
     if predicted.shape != truth.value.shape:
         raise InputError(f"{predicted.shape[1]} columns are predicted, for {len(centre)} targets")
-    # Against a limit or a range, the error is the distance to it.
-    nearest = np.where(
-        np.isnan(truth.lower), truth.value, np.clip(predicted, truth.lower, truth.upper)
-    )
+    nearest = truth.nearest_to(predicted)
     error, deviation = predicted - nearest, nearest - centre
     std_gap = labelled(label_std, 0.0) - truth.std
     scored = ~np.isnan(error)
@@ -98,34 +97,50 @@ def class_scores(
     3
     """
     predicted = as_rows(prediction).blocks.for_width(1)
-    weak = LabelColumn.read(y, predicted)
-    if not weak.width:  # Either side may have classes that the other lacks.
-        names = [
-            *LabelColumn.read(prediction, predicted).survey.names,
-            *weak.survey.names,
-            *(classes or ()),
-        ]
-        classes = sorted_names(
-            [n for n in names if unlabeled is None or spelling(n) != spelling(unlabeled)]
-        )
-    labels = ClassLabels.read(
-        predicted, y, sample_weight=sample_weight, classes=classes, unlabeled=unlabeled
-    )
-    supervision = Supervision(labels.form, len(labels.classes), "weak", False, None)
-    sums = predicted.map(
-        _agreement, labels.blocks, classes=Vocabulary(labels.classes), supervision=supervision
-    )
-    rows, weight, agreed = sums.reduce(add_each)
+    classes = classes or sorted_names(list(LabelColumn.read(prediction, predicted).survey.names))
+    labels, agreement = Agreement.with_labels(predicted, y, classes, unlabeled, sample_weight)
+    rows, weight, agreed = predicted.map(agreement, labels).reduce(add_each)
     if not weight:
         raise NothingToScore("no row has both a prediction and a label")
     return {"rows": rows, "accuracy": agreed / weight, "error": 1 - agreed / weight}
 
 
-def _agreement(
-    prediction: Any, labels: WeakLabels, classes: Vocabulary, supervision: Supervision
-) -> tuple[Any, ...]:
-    predicted = classes.codes(prediction)[labels.rows]
-    scored = (predicted >= 0) & supervision.says_something(labels)
-    weight = scored * (1.0 if labels.weight is None else labels.weight)
-    agrees = supervision.claimed(labels)[np.arange(len(predicted)), predicted]
-    return int(scored.sum()), float(weight.sum()), float(weight @ agrees)
+@dataclass(frozen=True)
+class Agreement:
+    """For a block: its scored rows, their weight, and the weight of those that agree."""
+
+    classes: Vocabulary
+    as_given: Supervision
+
+    @classmethod
+    def with_labels(
+        cls,
+        layout: Blocks,
+        y: Any,
+        classes: Sequence[Any],
+        unlabeled: Any,
+        sample_weight: Any = None,
+    ) -> tuple[Blocks, "Agreement"]:
+        weak = LabelColumn.read(y, layout)
+        if not weak.width:  # The labels may name classes that were never predicted.
+            others = [
+                n
+                for n in weak.survey.names
+                if unlabeled is None or spelling(n) != spelling(unlabeled)
+            ]
+            classes = sorted_names([*classes, *others])
+        if not (weak.survey.labels or weak.survey.has_sets):
+            raise NothingToScore("there are no labels: every value is missing")
+        labels = ClassLabels.read(
+            layout, y, sample_weight=sample_weight, classes=classes, unlabeled=unlabeled
+        )
+        return labels.blocks, cls(
+            Vocabulary(classes), Supervision(labels.form, len(classes), "weak", False, None)
+        )
+
+    def __call__(self, prediction: Any, labels: WeakLabels) -> tuple[int, float, float]:
+        predicted = self.classes.codes(prediction)[labels.rows]
+        scored = (predicted >= 0) & self.as_given.says_something(labels)
+        weight = scored * (1.0 if labels.weight is None else labels.weight)
+        agrees = self.as_given.claimed(labels)[np.arange(len(predicted)), predicted]
+        return int(scored.sum()), float(weight.sum()), float(weight @ agrees)

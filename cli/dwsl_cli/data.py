@@ -41,6 +41,14 @@ def convert(dtype: str | None, **arguments: Any) -> dict[str, Any]:
 
 @click.command()
 @click.option("-n", "--rows", type=_ROW_COUNT, default=100_000, show_default=True)
+@click.option(
+    "--task",
+    type=click.Choice(["regression", "classification"]),
+    help="[default: regression, unless an option needs classes]",
+)
+@click.option("--features", "n_features", type=int, help="Classification: how many. [default: 10]")
+@click.option("--classes", "n_classes", type=int, help="Classification: how many. [default: 3]")
+@options.mixing
 @click.option("--noise", type=float, help="The target's noise. [default: 0.1]")
 @click.option("--exact", type=float, help="The share of rows with exact labels. [default: 0.067]")
 @click.option("--uncertain", type=float, help="The share with uncertain ones. [default: 0.133]")
@@ -49,7 +57,7 @@ def convert(dtype: str | None, **arguments: Any) -> dict[str, Any]:
 @options.output
 @options.runtime
 @reported
-def synth(rows: int, truth: bool, **arguments: Any) -> dict[str, Any]:
+def synth(task: str | None, rows: int, truth: bool, **arguments: Any) -> dict[str, Any]:
     """Generate weakly labelled data of any size.
 
     \b
@@ -59,7 +67,41 @@ def synth(rows: int, truth: bool, **arguments: Any) -> dict[str, Any]:
     from dwsl.jobs.synth import synth
 
     outputs, runtime = take(Outputs, arguments), take(Runtime, arguments)
-    return synth(rows, given(arguments), outputs, truth, runtime)
+    has_classes = given(arguments).keys() & {"n_classes", "mixing"}
+    task = task or ("classification" if has_classes else "regression")
+    return synth(task, rows, given(arguments), outputs, truth, runtime)
+
+
+@click.command()
+@options.data
+@click.option("--target", required=True, metavar="NAME", help="The column of clean labels.")
+@options.mixing
+@click.option(
+    "--exact",
+    type=options.SHARE,
+    help="The share of rows that keep a clean label. [default: 0.01, or 0 with --mixing]",
+)
+@click.option(
+    "--uncertain",
+    type=options.SHARE,
+    help="The share that get a weak one. [default: 0.1, or all the rest with --mixing]",
+)
+@click.option("--delta", type=click.FloatRange(0), help="Noise over y's spread. [default: 0.1]")
+@options.row_id
+@options.output
+@options.runtime
+@reported
+def weaken(**arguments: Any) -> dict[str, Any]:
+    """Replace clean labels by weak ones: classes with --mixing, and otherwise numbers.
+
+    \b
+    Example:
+      dwsl weaken iris.csv --target species --mixing ipl:0.7,0.3 -o weak.csv
+    """
+    from dwsl.jobs.weaken import Weakening, weaken
+
+    data, how = take(Data, arguments), take(Weakening, arguments)
+    return weaken(data, how, take(Outputs, arguments), take(Runtime, arguments))
 
 
 @click.command()

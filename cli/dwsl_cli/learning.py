@@ -1,21 +1,28 @@
 """Commands that fit, apply and score models."""
 
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from dwsl.jobs.options import Data, Outputs, Runtime
+from dwsl.jobs.options import Data, Labels, Outputs, Runtime
 from dwsl_cli import options
 from dwsl_cli.options import given, names, take
 from dwsl_cli.running import reported
 
+_METHODS = ("auto", "forward", "proper", "pinv", "convex", "quasi_ipl", "weak", "osl")
+_MODELS = ("auto", "linear", "mlp", "graph", "trees")
+
 
 @click.command()
 @options.data
-@names("--target", required=True, help="The label columns. An empty cell is unlabelled.")
-@names("--target-std", "--y-std", help="The labels' standard deviations. Empty means exact.")
+@names("--target", help="The label columns. A cell may be empty, 12.3, 12.3+/-0.4, <10 or 10..20.")
+@options.target_std
+@names("--y-lower", help="Lower limits, for values that are only known to be above them.")
+@names("--y-upper", help="Upper limits, likewise.")
+@options.label_sources
 @options.columns
-@click.option("--method", type=click.Choice(["lrcm"]), default="lrcm", show_default=True)
+@click.option("--method", type=click.Choice(["auto", "lrcm"]), default="auto", show_default=True)
 @click.option(
     "--clusters",
     "--n-clusters",
@@ -38,11 +45,47 @@ def regress(**arguments: Any) -> dict[str, Any]:
     Example:
       dwsl regress turbine.csv --target CO --exclude NOX -o out.zarr --save model.zarr
     """
-    from dwsl.jobs.regress import RegressionLabels, regress
+    from dwsl.jobs.fit import regress
 
-    data, labels = take(Data, arguments), take(RegressionLabels, arguments)
-    outputs, runtime = _fit_outputs(arguments), take(Runtime, arguments)
-    return regress(data, labels, given(arguments), outputs, runtime)
+    return _fit(regress, arguments)
+
+
+@click.command()
+@options.data
+@names("--target", help="The label column, where cat|dog is a set; or a column for each class.")
+@click.option(
+    "--trusted", "--y-true", "trusted", metavar="NAME", help="A column of labels that are right."
+)
+@names("--likelihood", help="P(what was seen | class), a column for each class.")
+@options.label_sources
+@options.columns
+@options.mixing
+@click.option("--method", type=click.Choice(_METHODS), help="[default: auto]")
+@click.option("--loss", type=click.Choice(["auto", "log", "brier"]), help="[default: auto]")
+@click.option("--model", type=click.Choice(_MODELS), help="[default: auto]")
+@click.option("--l2", type=options.AUTO_OR_NUMBER, help="The penalty, scikit-learn's 1 / C.")
+@names("--classes", help="All the classes, in order.")
+@click.option("--unlabeled", metavar="LABEL", help="A label that means none, such as -1.")
+@click.option("--class-weight", type=options.CLASS_WEIGHTS, help="Of the true classes.")
+@click.option("--solver", type=click.Choice(["auto", "gd"]), help="gd is plain gradient descent.")
+@click.option("--hidden-layers", type=options.COUNTS, help="mlp: their widths. [default: 200,200]")
+@click.option("--dropout", type=float, help="mlp: the share of units that are dropped.")
+@click.option("--learning-rate", type=float, help="For mlp or gd.")
+@click.option("--max-iter", type=int, help="The most passes over the data.")
+@click.option("--tol", type=float, help="linear: the least gain that is worth a pass.")
+@options.fit_outputs
+@options.runtime
+@reported
+def classify(**arguments: Any) -> dict[str, Any]:
+    """Fit a classifier and predict every row.
+
+    \b
+    Example:
+      dwsl classify pets.csv --target label --id name -o out.parquet --save model.zarr
+    """
+    from dwsl.jobs.fit import classify
+
+    return _fit(classify, arguments)
 
 
 @click.command()
@@ -50,19 +93,33 @@ def regress(**arguments: Any) -> dict[str, Any]:
 @options.data
 @names("--features", help="The features, if the model's have no names.")
 @options.row_id
+@names("--target", help="Labels to check the model against. [default: those of the fit, if there]")
+@options.target_std
+@options.label_file
+@click.option(
+    "--max-outside",
+    type=options.SHARE,
+    help="Fail if a larger share of rows is far from the training rows. About 0.01 is normal.",
+)
+@click.option("--max-error", type=float, help="Fail above this RMSE or error rate.")
+@click.option("--max-bias", type=float, help="Fail above this mean error, of either sign.")
+@click.option("--min-coverage", type=options.SHARE, help="Fail if 90% intervals cover less.")
 @options.output
 @options.runtime
 @reported
 def predict(model: str, **arguments: Any) -> dict[str, Any]:
-    """Apply a saved model to new rows.
+    """Apply a saved model to new rows, and report their drift.
 
     \b
     Example:
-      dwsl predict model.zarr 2014.csv -o 2014.parquet
+      dwsl predict model.zarr 2014.csv -o 2014.parquet --max-outside 0.2
     """
-    from dwsl.jobs.predict import predict
+    from dwsl.jobs.predict import Thresholds, predict
 
-    return predict(model, take(Data, arguments), take(Outputs, arguments), take(Runtime, arguments))
+    data, outputs, labels = take(Data, arguments), take(Outputs, arguments), take(Labels, arguments)
+    return predict(
+        model, data, outputs, labels, take(Thresholds, arguments), take(Runtime, arguments)
+    )
 
 
 @click.command()
@@ -86,6 +143,25 @@ def evaluate(output: str, target: tuple[str, ...], **arguments: Any) -> dict[str
 
 
 @click.command()
+@click.argument("model")
+@click.argument("results", metavar="[OUTPUT]", required=False)
+@click.option("-o", "--output", default="report.html", show_default=True, help="The HTML page.")
+@options.overwrite
+@options.runtime
+@reported
+def report(model: str, results: str | None, **arguments: Any) -> dict[str, Any]:
+    """Write a page that says how far to trust a model, and what to label next.
+
+    \b
+    Example:
+      dwsl report model.zarr out.parquet -o report.html
+    """
+    from dwsl.jobs.report import report
+
+    return report(model, results, take(Outputs, arguments), take(Runtime, arguments))
+
+
+@click.command()
 @click.option("--rows", type=click.IntRange(min=1000), default=200_000, show_default=True)
 @options.runtime
 @reported
@@ -101,8 +177,9 @@ def demo(rows: int, random_state: int, **arguments: Any) -> dict[str, Any]:
     return demo(rows, random_state, take(Runtime, arguments))
 
 
-def _fit_outputs(arguments: dict[str, Any]) -> Outputs:
+def _fit(job: Callable[..., dict[str, Any]], arguments: dict[str, Any]) -> dict[str, Any]:
+    data, labels, runtime = (take(group, arguments) for group in (Data, Labels, Runtime))
     outputs = take(Outputs, arguments)
     if not outputs.output and not outputs.save:
         raise click.UsageError("give -o for the predictions, --save for the model, or both")
-    return outputs
+    return job(data, labels, given(arguments), outputs, runtime)

@@ -3,7 +3,7 @@
 import click
 
 import dwsl
-from dwsl_cli import data, learning
+from dwsl_cli import data, job_file, learning
 from dwsl_cli.running import exit_on_sigterm
 
 
@@ -19,12 +19,16 @@ def cli() -> None:
 
 for command in (
     learning.regress,
+    learning.classify,
     learning.predict,
+    learning.report,
     learning.evaluate,
     learning.demo,
     data.convert,
     data.synth,
+    data.weaken,
     data.info,
+    job_file.run,
 ):
     cli.add_command(command)
 

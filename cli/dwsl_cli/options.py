@@ -69,6 +69,17 @@ def _word_or_numbers(text: str) -> Any:
     return text if text.isalpha() else tuple(map(float, text.split(",")))
 
 
+def _class_weights(text: str) -> Any:
+    pairs = (pair.rpartition("=") for pair in text.split(","))
+    return (
+        text if text == "balanced" else {name.strip(): float(weight) for name, _, weight in pairs}
+    )
+
+
+CLASS_WEIGHTS = Parsed(
+    "balanced|weights", _class_weights, "balanced, or weights such as cat=2,dog=1"
+)
+SHARE = click.FloatRange(0, 1)
 COUNTS = Parsed("counts", _counts, "numbers or ranges, such as 100-109 or 2,4,8")
 AUTO_OR_NUMBER = Parsed("auto|number", lambda t: t if t == "auto" else float(t), "auto or a number")
 WORD_OR_NUMBERS = Parsed("name|numbers", _word_or_numbers, "a name, or numbers such as 1,2,1")
@@ -86,6 +97,26 @@ columns = together(
     names("--exclude", help="Columns that are not features."),
     names("--categorical", help="Columns that are categories although they look numeric."),
     row_id,
+)
+label_file = click.option(
+    "--labels", metavar="FILE", help="A table of labels, joined on --id or on its column `row`."
+)
+label_sources = together(
+    names("--votes", help="A column for each annotator or rule, in place of --target."),
+    label_file,
+    click.option("--annotator", metavar="NAME", help="Says who gave each label of that file."),
+    click.option("--sample-weight", metavar="NAME", help="A column of row weights."),
+    click.option(
+        "--groups", metavar="NAME", help="Validate on whole groups: years, sites, patients."
+    ),
+)
+target_std = names(
+    "--target-std", "--y-std", help="The labels' standard deviations. Empty means exact."
+)
+mixing = click.option(
+    "--mixing",
+    metavar="SPEC",
+    help="noisy:A, random_noise:A, random_weak:A, ipl:A,B, quasi_ipl:B or a matrix, M.csv.",
 )
 overwrite = click.option("--overwrite", is_flag=True, help="Replace existing outputs.")
 output = together(

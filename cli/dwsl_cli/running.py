@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from dwsl.errors import ClusterError, InputError
+from dwsl.errors import ClusterError, DriftError, InputError
 from dwsl_cli import options
 from dwsl_cli.display import showing_progress, summary_lines
 
@@ -47,7 +47,7 @@ def exit_on_sigterm() -> None:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, InputError | ClusterError | OSError):
+    if isinstance(error, InputError | ClusterError | DriftError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (run with -v for the traceback)"
 

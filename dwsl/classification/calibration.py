@@ -1,8 +1,9 @@
-"""Turn held-out scores into probabilities of the true class, and learn the labels' noise with them."""
+"""Turn held-out scores into probabilities of the true class, and learn the noise with them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +12,15 @@ from dwsl.kernels.losses import FIXED
 from dwsl.learners.committee import softmax
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
-from dwsl.weak.noise import noise_from_counts
+from dwsl.weak.mixing import Mixing
+from dwsl.weak.noise import first_guess, noise_from_counts
 
 _MOST_STEPS = 40
-_SUREST_SHARE = 0.4
-_LEAST_SURE = 0.5
+_SUREST_SHARE = 0.3
+_RIDGE = 0.03
 # The prior for the weights of a score and of its logarithm, and for each class's bias.
-_PRIOR_MEAN = np.array([1.0, 1.0])
-_PRIOR_STD = np.array([3.0, 0.5])
+_PRIOR_MEAN = np.array([0.5, 1.0])
+_PRIOR_STD = np.array([2.0, 0.4])
 _BIAS_STD = 0.2
 
 
@@ -49,7 +51,16 @@ def calibrate(
     supervision: Supervision,
     learn_noise: bool,
 ) -> tuple[Link, Supervision]:
-    """Maximum likelihood of the weak labels. Newton steps on the link alternate with EM on the noise."""
+    """Maximum likelihood of the weak labels: Newton steps on the link, and EM on the noise.
+
+    Likelihood can hardly tell noisy labels from classes that overlap. So a mixing starts afresh
+    from little noise, and is measured on the surer half of the rows, which overlap least.
+    """
+    measured = np.ones(len(scores), bool)
+    if learn_noise and isinstance(supervision.noise, Mixing):
+        noise = first_guess(labels.given[labels.observed], supervision.noise.label_names)
+        supervision, margin = replace(supervision, noise=noise), _margin(scores)
+        measured = (margin >= np.median(margin)) | labels.is_trusted()
     terms, weight = _terms(scores).astype(np.float64), weight / weight.mean()
     slopes, bias = _PRIOR_MEAN, np.zeros(supervision.n_classes)
     logs, previous = supervision.log_likelihood(labels).T, -np.inf
@@ -61,7 +72,7 @@ def calibrate(
             q = softmax(logs.T).T
         slopes, bias = _newton_step(terms, f, q, weight, slopes, bias)
         if learn_noise:
-            supervision = with_noise_from(supervision, labels, q.T * weight[:, None])
+            supervision = with_noise_from(supervision, labels, q.T * (weight * measured)[:, None])
             logs = supervision.log_likelihood(labels).T
         if abs(fit - previous) < 0.03:
             break
@@ -69,34 +80,48 @@ def calibrate(
     return Link(slopes.astype(np.float32), bias.astype(np.float32)), supervision
 
 
-def from_surest_rows(supervision: Supervision, labels: WeakLabels, scores: np.ndarray, weight: np.ndarray) -> Supervision:
-    """Take the labels' mistakes on each class's surest rows for their mistakes everywhere.
+def unmixed(
+    scores: np.ndarray, labels: WeakLabels, weight: np.ndarray, classes: tuple[Any, ...]
+) -> np.ndarray:
+    """From scores for single labels to scores for the true class.
 
-    Likelihood alone cannot tell noisy labels from classes that overlap, so EM stays near its start.
-    This start assumes that each class has some rows on which it is all but certain.
+    The labels' mistakes on each class's surest rows are taken for their mistakes everywhere.
     """
-    winner, (second, first) = scores.argmax(axis=1), np.partition(scores, -2, axis=1)[:, -2:].T
-    order = np.lexsort((second - first, winner))
-    counts = np.bincount(winner, minlength=supervision.n_classes)
-    rank = np.empty(len(order))
+    winner, margin, c = scores.argmax(axis=1), _margin(scores), len(classes)
+    order, counts, rank = np.lexsort((-margin, winner)), np.bincount(winner), np.empty(len(scores))
     rank[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
-    is_sure = (rank < _SUREST_SHARE * counts[winner]) | labels.is_trusted()
-    is_sure &= (first - second >= np.quantile(first - second, _LEAST_SURE)) | labels.is_trusted()
-    winner = np.where(labels.is_trusted(), labels.trusted if labels.trusted is not None else 0, winner)
-    belief = np.eye(supervision.n_classes)[winner] * (is_sure * weight / weight.mean())[:, None]
-    return with_noise_from(supervision, labels, belief)
+    is_sure = (rank < _SUREST_SHARE * counts[winner]) & (margin >= np.median(margin))
+    if labels.trusted is not None:
+        winner, is_sure = (
+            np.where(labels.trusted >= 0, labels.trusted, winner),
+            is_sure | labels.is_trusted(),
+        )
+    rows = np.flatnonzero(is_sure & labels.observed)
+    belief = np.eye(c)[winner[rows]] * (weight[rows, None] / weight.mean())
+    matrix = noise_from_counts(labels.given[rows], belief, classes).matrix
+    # The ridge pulls towards the scores as they are, in directions that the matrix blurs.
+    return (
+        scores
+        @ (matrix + _RIDGE * np.eye(c))
+        @ np.linalg.inv(matrix.T @ matrix + _RIDGE * np.eye(c))
+    ).astype(np.float32)
 
 
 def with_noise_from(
     supervision: Supervision, labels: WeakLabels, belief: np.ndarray
 ) -> Supervision:
-    noise = supervision.noise
+    noise: Any = supervision.noise
     if isinstance(noise, Annotators):
         return replace(supervision, noise=noise.refitted(labels.given, belief))
     seen = slice(None) if labels.observed.all() else labels.observed
     return replace(
         supervision, noise=noise_from_counts(labels.given[seen], belief[seen], noise.classes)
-    )  # type: ignore[union-attr,arg-type]
+    )
+
+
+def _margin(scores: np.ndarray) -> np.ndarray:
+    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+    return first - second
 
 
 def _newton_step(

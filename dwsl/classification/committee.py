@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
-from dwsl.classification.calibration import Link, calibrate, from_surest_rows, with_noise_from
+from dwsl.classification.calibration import Link, calibrate, unmixed, with_noise_from
 from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.progress import stage
@@ -19,6 +21,7 @@ from dwsl.learners.forest import ForestLearner
 from dwsl.learners.kernel_ridge import KernelLearner
 from dwsl.learners.linear import PENALTIES, LinearLearner
 from dwsl.weak.annotators import Annotators
+from dwsl.weak.mixing import Mixing
 
 _MOST_CALIBRATION_VALUES = 200_000
 _MOST_FOREST_ROWS = 40_000
@@ -36,8 +39,10 @@ class Committee:
     def __call__(self, Z: Any) -> np.ndarray:
         """Logits."""
         return self.link(
-            sum(w * member(Z) for w, member in zip(self.weights, self.members, strict=True))
-        )  # type: ignore[arg-type]
+            reduce(
+                add, (w * member(Z) for w, member in zip(self.weights, self.members, strict=True))
+            )
+        )
 
 
 @dataclass(frozen=True)
@@ -71,18 +76,29 @@ def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
-def learn_noise_first(sample: Sample, supervision: Supervision, pilot: str, l2: float | None) -> Supervision:
+def learn_noise_first(
+    sample: Sample, supervision: Supervision, pilot: str, l2: float | None
+) -> Supervision:
     """From one quick model's held-out predictions. In-sample ones would call every label right."""
     if isinstance(supervision.noise, Annotators):
         return _from_agreement(sample, supervision)
     some = sample.some(_MOST_PILOT_ROWS)
-    as_given = replace(supervision, method="weak", noise=None) if supervision.form == "single" else supervision
+    as_given = (
+        replace(supervision, method="weak", noise=None)
+        if supervision.form == "single"
+        else supervision
+    )
     entries = _entries(some, as_given, regression_targets(some, as_given), [pilot], l2)
     (fit,) = fit_members(entries, some.folds, some.seed, is_light=pilot == "linear")
-    return from_surest_rows(supervision, some.labels, fit.held_out, some.weight)
+    scores, noise = fit.held_out, supervision.noise
+    if supervision.form == "single" and isinstance(noise, Mixing):
+        scores = unmixed(scores, some.labels, some.weight, noise.label_names)
+    return calibrate(scores, some.labels, some.weight, supervision, True)[1]
 
 
-def refine_noise(sample: Sample, supervision: Supervision, pilot: str, l2: float | None) -> Supervision:
+def refine_noise(
+    sample: Sample, supervision: Supervision, pilot: str, l2: float | None
+) -> Supervision:
     """For a model that is not a committee, and so will not refine the noise itself."""
     some = sample if supervision.form == "votes" else sample.some(_MOST_PILOT_ROWS)
     return fit_committee(some, supervision, [pilot], l2, True).supervision
@@ -154,12 +170,14 @@ def _blend(
     weights = blend_weights([fit.held_out for fit in fits], targets.values, targets.weight)
     scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
     rows = sample.some_rows(_MOST_CALIBRATION_VALUES // supervision.n_classes)
-    learn_here = learn_noise and not _has_rules(supervision)
+    learn_here = learn_noise and not _has_rules(supervision) and sample.labels.observed[rows].any()
     link, learnt = calibrate(
         scores[rows], sample.labels.take(rows), sample.weight[rows], supervision, learn_here
     )
     held_out = softmax(link(scores))
-    for _ in range(3 * (learn_here and len(rows) < len(scores))):  # Many annotators need every row.
+    for _ in range(
+        3 * (learn_here and supervision.form == "votes" and len(rows) < len(scores))
+    ):  # Many annotators need every row.
         belief = learnt.posterior(sample.labels, held_out) * sample.weight[:, None]
         learnt = with_noise_from(learnt, sample.labels, belief)
     kept = [(fit, weight) for fit, weight in zip(fits, weights, strict=True) if weight]

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from dwsl.classification.model import judge
 from dwsl.classification.supervision import Supervision
 from dwsl.learners.estimates import mean_and_margin
+from dwsl.learners.sampling import diagnostic_rows
 from dwsl.weak.class_labels import WeakLabels
 
 _FEWEST_TRUSTED = 200  # Fewer measure the accuracy less well than the weak labels estimate it.
@@ -17,6 +19,7 @@ def evaluate(
     shift: np.ndarray,
     weight: np.ndarray,
     supervision: Supervision,
+    noise_is_learnt: bool,
 ) -> dict[str, Any]:
     posterior, is_trusted = supervision.posterior(labels, held_out), labels.is_trusted()
     used, against = slice(None), "the labels as given"
@@ -33,13 +36,37 @@ def evaluate(
         accuracy * (1 - accuracy) / max(np.average((right - accuracy) ** 2, weights=weight), 1e-9)
     )
     shares = weight @ posterior[used] / weight.sum()
+    worst = 1 - accuracy + margin
+    if noise_is_learnt and supervision.form == "single" and isinstance(used, slice):
+        # What looks like noise may be classes that overlap, in which case the labels are right.
+        worst = max(worst, 1 - np.average(labels.given == winner, weights=weight))
     return {
         "metric": "error rate",
         "error": 1 - accuracy,
         "accuracy": accuracy,
-        "interval": [max(1 - accuracy - margin, 0.0), min(1 - accuracy + margin, 1.0)],
+        "interval": [float(max(1 - accuracy - margin, 0)), float(min(worst, 1))],
         "baseline": float(1 - shares.max()),
         "baseline_is": "always the commonest class",
         "against": against + ", in new groups" * (groups is not None),
         "rows": len(right),
+    }
+
+
+def diagnose(
+    labels: WeakLabels, held_out: np.ndarray, supervision: Supervision, seed: int
+) -> dict[str, np.ndarray]:
+    posterior, quality = judge(labels, held_out, supervision)
+    rows, is_random = diagnostic_rows(quality, seed)
+    labels, winner = labels.take(rows), held_out[rows].argmax(axis=1)
+    named = supervision.claimed(labels) & labels.observed[:, None]
+    if labels.trusted is not None:
+        named[~labels.observed, labels.trusted[~labels.observed]] = True
+    return {
+        "row": labels.rows,
+        "is_random": is_random,
+        "named_classes": np.packbits(named, axis=1),
+        "held_out": winner,
+        "confidence": held_out[rows, winner],
+        "is_right": posterior[rows, winner],
+        "label_quality": quality[rows],
     }

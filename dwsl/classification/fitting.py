@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dwsl.classification import committee, gradient_models
-from dwsl.classification.evaluation import evaluate
+from dwsl.classification.evaluation import diagnose, evaluate
 from dwsl.classification.gradient_models import AllRows, GradientFit
 from dwsl.classification.model import ClassifierModel, HeldOut, fitted_rows
 from dwsl.classification.sample import Census, Sample
@@ -108,7 +108,16 @@ class ClassifierFit:
             self.model.shift,
             sample.weight,
             self.supervision,
+            self._learns_noise,
         )
+
+    @property
+    def diagnostics(self) -> list[dict[str, np.ndarray]]:
+        return [
+            diagnose(
+                self.sample.labels, self.held_out.probabilities, self.supervision, self.sample.seed
+            )
+        ]
 
     @cached_property
     def results(self) -> Results:
@@ -133,7 +142,7 @@ class ClassifierFit:
             noise is None
             and settings.method == "forward"
             and labels.form != "likelihood"
-            and weak.any()
+            and bool(weak.any())
         )
         if self._learns_noise:
             noise = self.census.annotators or first_guess(sample.labels.given[weak], labels.classes)
@@ -142,7 +151,11 @@ class ClassifierFit:
         )
         if self._learns_noise:
             with stage("learn noise"):
-                pilot = ("linear", settings.l2) if settings.model == "linear" else ("quick kernel", None)
+                pilot = (
+                    ("linear", settings.l2)
+                    if settings.model == "linear"
+                    else ("quick kernel", None)
+                )
                 supervision = committee.learn_noise_first(sample, supervision, *pilot)
                 if settings.uses_all_rows:
                     supervision = committee.refine_noise(sample, supervision, *pilot)

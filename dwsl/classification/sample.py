@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.classification.supervision import Supervision
-from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.blocks import add_each
 from dwsl.errors import InputError
 from dwsl.learners.committee import softmax
 from dwsl.learners.sampling import some_rows

@@ -50,13 +50,15 @@ class Settings:
         method, brier = resolve_method(given.method, loss, labels.form, given.mixing)
         if model == "graph" and (method == "osl" or loss == "log"):
             raise InputError(
-                "the graph fits virtual labels by least squares, so it takes neither method='osl' nor loss='log'"
+                "the graph fits virtual labels by least squares, so it takes neither "
+                "method='osl' nor loss='log'"
             )
         if given.mixing and method not in ("weak", "osl", "quasi_ipl"):
             given.mixing.require_identifiable()
         if given.l2 == 0 and not brier and method in ("pinv", "proper", "quasi_ipl"):
             raise InputError(
-                f"the log loss of method {method!r} has no minimum with l2=0; use a penalty, or loss='brier'"
+                f"the log loss of method {method!r} has no minimum with l2=0; use a penalty, or "
+                "loss='brier'"
             )
         is_network = model == "mlp"
         dropout = (0.5 if given.solver == "gd" else 0.0) if given.dropout is None else given.dropout
@@ -154,7 +156,7 @@ def check_parameters(given: Any) -> None:
 
 
 def _in_class_order(mixing: Any, classes: tuple[Any, ...]) -> Mixing | None:
-    """A mixing that names its classes may list them in any order. One that does not takes theirs."""
+    """A mixing that names its classes may list them in any order. Others take the order given."""
     if mixing is None:
         return None
     if mixing.classes and isinstance(mixing, MatrixMixing):

@@ -1,4 +1,4 @@
-"""What each method makes of a row's labels: a virtual label, a likelihood or a set of candidates."""
+"""What each method makes of a row's labels: a virtual label, a likelihood or candidates."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def resolve_method(method: str, loss: str, form: str, mixing: Mixing | None) -> 
         method = "weak" if form == "soft" else brier_method if loss == "brier" else "forward"
     if method not in _METHODS_OF_FORM[form]:
         raise InputError(
-            f"method {method!r} does not take {form} labels; use {' or '.join(_METHODS_OF_FORM[form])}"
+            f"method {method!r} does not take {form} labels; use "
+            f"{' or '.join(_METHODS_OF_FORM[form])}"
         )
     if method in KINDS and mixing is None:
         raise InputError(

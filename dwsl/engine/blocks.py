@@ -146,8 +146,8 @@ class Blocks:
 
     def select(self, numbers: Sequence[int]) -> Blocks:
         """Some of the blocks, in any order."""
-        sizes, nodes = (tuple(each[i] for i in numbers) for each in (self.sizes, self.nodes))
-        wanted = {key for node in nodes for key in node.dependencies}  # type: ignore[attr-defined]
+        sizes, nodes = tuple(self.sizes[i] for i in numbers), [self.nodes[i] for i in numbers]
+        wanted = {key for node in nodes for key in node.dependencies}
         return replace(self, sizes=sizes, nodes=nodes, graph=cull(self.graph, list(wanted))[0])
 
     def for_width(self, width: int) -> Blocks:

@@ -1,16 +1,20 @@
 """Connect to a Dask cluster, or start one, and check that it can do the job."""
 
 import logging
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
 
 import dwsl
-from dwsl.engine.executor import active_client
+from dwsl.engine.executor import WORKER_WAIT, active_client
 from dwsl.engine.location import Location
 from dwsl.errors import ClusterError, InputError, listing
+
+_CLOSING_SECONDS = 3
 
 
 @contextmanager
@@ -25,25 +29,55 @@ def connect(
     if not address and not workers:
         yield
         return
-    from distributed import Client
-
     with ExitStack() as stack:
         target = address or stack.enter_context(_local_cluster(workers, memory_limit))
-        try:
-            client = stack.enter_context(Client(target, timeout=wait))
-        except OSError as error:
-            raise ClusterError(
-                f"no Dask scheduler answered at {address} within {wait:g} s; check the address"
-            ) from error
+        stack.enter_context(dask.config.set({WORKER_WAIT: wait}))
+        client = stack.enter_context(_client(target, wait))
         _wait_for_workers(client, workers or 1, wait)
         _require_same_version(client)
         yield
 
 
+@contextmanager
+def _client(target: Any, wait: float) -> Iterator[Any]:
+    from distributed import Client, KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        client = Client(target, timeout=wait)
+    except OSError as error:
+        raise ClusterError(
+            f"no Dask scheduler answered at {target} within {wait:g} s; check the address and any "
+            "TLS settings"
+        ) from error
+    address = client.scheduler.address
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # Samples are bounded.
+            yield client
+    except KilledWorker as error:
+        raise ClusterError(
+            "one task killed several workers in a row; give them more memory"
+        ) from error
+    except Exception as error:
+        if isinstance(error, CommClosedError | CancelledError) or client.status != "running":
+            raise ClusterError(
+                f"lost the scheduler at {address}; run again once it is back"
+            ) from error
+        raise
+    finally:
+        with suppress(TimeoutError):
+            client.close(timeout=_CLOSING_SECONDS)
+
+
 def require_visible(location: Location) -> None:
     """Workers open paths themselves, so a path that only the client has cannot work."""
     if client := active_client():
-        blind = [worker for worker, seen in client.run(location.exists).items() if not seen]
+        blind = [
+            worker
+            for worker, seen in client.run(location.exists, on_error="ignore").items()
+            if not seen
+        ]
         if blind:
             raise InputError(
                 f"workers {listing(blind, 3)} cannot see {location}; "
@@ -81,7 +115,10 @@ def _require_same_version(client: Any) -> None:
         except ImportError:
             return "none"
 
-    found = {"the scheduler": client.run_on_scheduler(version), **client.run(version)}
+    found = {
+        "the scheduler": client.run_on_scheduler(version),
+        **client.run(version, on_error="ignore"),
+    }
     if wrong := [f"{who} has {has}" for who, has in found.items() if has != dwsl.__version__]:
         raise ClusterError(
             f"install dwsl {dwsl.__version__} on the scheduler and all workers: {listing(wrong, 3)}"

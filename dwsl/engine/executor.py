@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
+import time
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,9 +15,12 @@ from dask.system import CPU_COUNT
 from threadpoolctl import ThreadpoolController
 
 from dwsl.engine import progress
+from dwsl.errors import ClusterError
 
 Graph = dict[Hashable, Any]
 Result = TypeVar("Result")
+
+WORKER_WAIT = "dwsl.worker-wait"  # In Dask's configuration: seconds to go on with no workers.
 
 # Managed schedulers have about 2 GB of memory, and a solve holds several copies of its input.
 _MOST_BYTES_ON_SCHEDULER = 40e6
@@ -60,20 +64,34 @@ def compute(graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> li
 
 def submit(client: Any, graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> list[Any]:
     """Futures of ``keys``, once they have finished. A task's error is raised here."""
+    futures = client.get(graph, list(keys), sync=False)
+    try:
+        _wait(client, futures, leaves)
+    except BaseException:
+        if client.status == "running":
+            client.cancel(futures)
+        raise
+    return futures
+
+
+def _wait(client: Any, futures: list[Any], leaves: Sequence[Any]) -> None:
     from distributed import wait
 
-    futures = client.get(graph, list(keys), sync=False)
+    patience, had_workers_at = dask.config.get(WORKER_WAIT, None), time.monotonic()
     while True:
-        try:
+        with suppress(TimeoutError):
             wait(futures, timeout=_POLL_SECONDS)
-            break
-        except TimeoutError:
-            _raise_first_error(futures)
-            if progress.current_monitor():
-                done = client.run_on_scheduler(_finished_in_group, leaves[0][0])
-                progress.advance(done, len(leaves))
-    _raise_first_error(futures)
-    return futures
+        for future in futures:
+            if future.status in ("error", "cancelled"):
+                future.result()
+        if all(future.status == "finished" for future in futures):
+            return
+        if progress.current_monitor() or patience:
+            done, n_workers = client.run_on_scheduler(_status, leaves[0][0])
+            progress.advance(done, len(leaves))
+            had_workers_at = time.monotonic() if n_workers else had_workers_at
+            if patience and time.monotonic() - had_workers_at > patience:
+                raise ClusterError(f"the cluster has had no workers for {patience:g} s")
 
 
 def run_centrally(function: Callable[..., Result], *args: Any, n_bytes: int) -> Result:
@@ -90,15 +108,11 @@ async def _off_the_event_loop(function: Callable[..., Result], *args: Any) -> Re
     return await asyncio.to_thread(function, *args)
 
 
-def _raise_first_error(futures: list[Any]) -> None:
-    for future in futures:
-        if future.status == "error":
-            future.result()
-
-
-def _finished_in_group(name: str, dask_scheduler: Any) -> int:
-    group = dask_scheduler.task_groups.get(name)
-    return sum(group.states[state] for state in ("memory", "released")) if group else 0
+def _status(group_name: str, dask_scheduler: Any) -> tuple[int, int]:
+    """How many of a group's tasks have run, and how many workers there are."""
+    group = dask_scheduler.task_groups.get(group_name)
+    done = sum(group.states[state] for state in ("memory", "released")) if group else 0
+    return done, len(dask_scheduler.workers)
 
 
 def _counting(leaves: Sequence[Hashable]) -> tuple[Any, ...]:

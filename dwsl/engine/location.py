@@ -82,6 +82,9 @@ class Location:
             return self.fs.info(self.url)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except PermissionError as error:
+            remedy = "its permissions" if self.is_local else "the credentials in the environment"
+            raise PermissionError(f"access to {self} was denied; check {remedy}") from error
 
     def exists(self) -> bool:
         return self.info() is not None

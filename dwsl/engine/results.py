@@ -1,6 +1,8 @@
 """Named results with one entry for each input row."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any
@@ -10,36 +12,68 @@ from dwsl.engine.inputs import Rows
 from dwsl.engine.rows import join_rows, slice_rows
 from dwsl.errors import InputError
 
+Block = dict[Any, Any]
+TALLY = None  # The key of a block's sums, which ride along so that they need no pass of their own.
+
 
 @dataclass(frozen=True)
 class Results:
     """Blocks that are dicts of arrays, computed together. ``like`` is an empty such block."""
 
     blocks: Blocks
-    like: dict[str, Any]
+    like: Block
     labels: dict[str, list[str]] = field(default_factory=dict)  # For the columns of 2-D arrays.
+    tallies: list[Any] = field(default_factory=list)  # Filled by ``stream`` and ``consume``.
 
     def array(self, name: str) -> Any:
         return self.blocks.map(itemgetter(name)).to_array(self.like[name])
 
-    def map(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> "Results":
-        return replace(self, blocks=self.blocks.map(change), like=change(self.like))
+    def map(self, change: Callable[[Block], Block]) -> Results:
+        return replace(
+            self, blocks=self.blocks.map(_changed, change=change), like=change(self.like)
+        )
 
-    def after(self, name: str, column: Rows) -> "Results":
+    def after(self, name: str, column: Rows) -> Results:
         """With one more column in front."""
         if name in self.like:
             raise InputError(f"column {name!r} has the name of an output column; rename it")
         blocks = self.blocks.map(_prepend, column.aligned(self.blocks, name), name=name)
         return replace(self, blocks=blocks, like=_prepend(self.like, column.like, name))
 
-    def settled(self) -> "Results":
+    def settled(self) -> Results:
         """Compute in-memory results now, before the caller can change what they were made from."""
         if self.blocks.lazy:
             return self
         whole = join_rows(self.blocks.collect())
-        blocks = Blocks.of_values([whole], [self.blocks.n_rows])
-        return replace(self, blocks=blocks, like=slice_rows(whole, slice(0)))
+        return replace(
+            self,
+            blocks=Blocks.of_values([whole], [self.blocks.n_rows]),
+            like=slice_rows(whole, slice(0)),
+        )
+
+    def stream(self, convert: Callable[[Block], Any]) -> Iterator[Any]:
+        """Each block in order, converted where it is computed."""
+        for converted, tally in self.blocks.map(_apart, use=convert).stream():
+            self.tallies.append(tally)
+            yield converted
+
+    def consume(self, use: Callable[[Block, range], None]) -> None:
+        """Hand each block, with its row numbers, to ``use`` where it is computed."""
+        self.tallies.extend(
+            tally for _, tally in self.blocks.map(_apart, self.blocks.spans, use=use).collect()
+        )
 
 
-def _prepend(block: dict[str, Any], values: Any, name: str) -> dict[str, Any]:
+def _apart(block: Block, *others: Any, use: Callable[..., Any]) -> tuple[Any, Any]:
+    return use(
+        {name: each for name, each in block.items() if name is not TALLY}, *others
+    ), block.get(TALLY)
+
+
+def _changed(block: Block, change: Callable[[Block], Block]) -> Block:
+    changed, tally = _apart(block, use=change)
+    return changed if tally is None else changed | {TALLY: tally}
+
+
+def _prepend(block: Block, values: Any, name: str) -> Block:
     return {name: values} | block

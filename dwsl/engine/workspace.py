@@ -12,6 +12,7 @@ from dask.utils import parse_bytes
 
 from dwsl.engine import executor
 from dwsl.engine.blocks import Blocks
+from dwsl.engine.checkpoints import current_checkpoints, resumable
 from dwsl.engine.location import Location
 from dwsl.errors import InputError
 
@@ -45,12 +46,11 @@ class Workspace:
         return self._limit // _KEPT_SHARE_OF_LIMIT if self._limit else _KEPT_BYTES
 
     def new_location(self, suffix: str) -> Location:
-        if self._folder is None:
-            parent = Location.of(self._work_dir or tempfile.gettempdir())
-            self._folder = parent / f"dwsl-{uuid.uuid4().hex}"
-            self._folder.make_folder(private=True)  # It holds users' rows, often in a shared place.
-            self._remove = weakref.finalize(self, self._folder.remove)
-        return self._folder / f"{uuid.uuid4().hex}{suffix}"
+        folder = (
+            checkpoints.folder if (checkpoints := current_checkpoints()) else self._own_folder()
+        )
+        folder.make_folder(private=True)  # It holds users' rows, often in a shared place.
+        return folder / f"{uuid.uuid4().hex}{suffix}"
 
     def keep(self, blocks: Blocks, like: np.ndarray) -> Blocks:
         """Compute arrays once for later passes: in memory if they fit, otherwise in Zarr."""
@@ -59,14 +59,29 @@ class Workspace:
         left_to_workers = self._work_dir is None and executor.active_client()
         if not blocks.lazy or n_bytes <= self.budget or left_to_workers:
             return blocks.persist()
+        from dwsl.engine import stores
+
+        array = stores.open_store(self._stored(blocks, like))["rows"]
+        # Lazy results refer to the workspace, so the folder outlives a discarded estimator.
+        return stores.array_blocks(array, blocks.sizes).map(_held, by=self)
+
+    @resumable("store rows")
+    def _stored(self, blocks: Blocks, like: np.ndarray) -> Location:
         from dwsl.engine import cluster, stores
 
         location = self.new_location(".zarr")
         array = stores.create_array(stores.create_group(location), "rows", like, blocks.sizes)
         cluster.require_visible(location)
         blocks.map(stores.write_rows, blocks.spans, array=array).collect()
-        # Lazy results refer to the workspace, so the folder outlives a discarded estimator.
-        return stores.array_blocks(array, blocks.sizes).map(_held, by=self)
+        return location
+
+    def _own_folder(self) -> Location:
+        if self._folder is None:
+            self._folder = (
+                Location.of(self._work_dir or tempfile.gettempdir()) / f"dwsl-{uuid.uuid4().hex}"
+            )
+            self._remove = weakref.finalize(self, self._folder.remove)
+        return self._folder
 
     def close(self) -> None:
         if self._remove:

@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from dwsl.engine.results import Results
 from dwsl.estimators.base import Estimator
 
 
 class Assessed(Estimator):
+    _diagnostics: list[dict[str, np.ndarray]]
+
     @property
     def held_out_(self) -> Any:
         """For each row of ``X``, the prediction that did not see its own label."""
@@ -30,6 +34,10 @@ class Assessed(Estimator):
         """What the fit chose."""
         return self.summary_["chosen"]
 
+    @property
+    def diagnostics_(self) -> list[dict[str, np.ndarray]]:
+        return self._kept("fit").diagnostics if hasattr(self, "_fitted_rows") else self._diagnostics
+
     def fitted_results(self) -> Results:
         return self._kept("fit").results
 
@@ -39,6 +47,6 @@ class Assessed(Estimator):
         return summary | {"evaluation": self._kept("fit").evaluation}
 
     def close(self) -> None:
-        if "fit" in getattr(self, "_fitted_rows", ()):
-            self.summary_ = self.full_summary()
+        if hasattr(self, "_fitted_rows"):
+            self.summary_, self._diagnostics = self.full_summary(), self.diagnostics_
         super().close()

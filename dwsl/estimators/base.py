@@ -15,9 +15,11 @@ from sklearn.utils import check_random_state
 
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.inputs import as_rows
+from dwsl.engine.notebook import notebook_progress
 from dwsl.engine.results import Results
 from dwsl.engine.workspace import Workspace
 from dwsl.errors import InputError
+from dwsl.estimators.drift import Watch
 from dwsl.features.encoding import Encoding
 from dwsl.features.scan import Moments, Names, require_finite
 
@@ -62,6 +64,28 @@ class Estimator(BaseEstimator):
         self._require_fitted()
         return self._map_rows(X, self.model_.predict)
 
+    def drift(self, X: Any, y: Any = None, **arguments: Any) -> dict[str, Any]:
+        """How far new rows lie from the training rows and, given labels, the actual error on them.
+
+        ``distance`` is 1 for rows like the training rows, and ``outside`` is the share that lies
+        farther than 99% of those did. A regressor also takes ``y_std`` and limits.
+        """
+        results, report = self.watched_results(X, y, **arguments)
+        results.consume(lambda block, span: None)
+        return report()
+
+    def watched_results(
+        self, X: Any, y: Any = None, **arguments: Any
+    ) -> tuple[Results, Callable[[], dict[str, Any]]]:
+        """``results``, and a function that gives ``drift`` once they have been written."""
+        self._require_fitted()
+        _, features = self._features(X, self.encoding_, self._result_width())
+        labels, compare = (None, None) if y is None else self._comparison(features, y, **arguments)
+        watch = Watch(self.model_, self.encoding_.outputs, compare)
+        like = self.model_.predict(np.empty((0, self.encoding_.width)))
+        results = Results(features.map(watch, features.spans, labels), like, self._column_labels())
+        return results, lambda: watch.report(results.tallies, self.summary_.get("targets"))
+
     def fitted_results(self) -> Results:
         """Every output column for the rows that were fitted."""
         return self._kept("results")
@@ -70,6 +94,11 @@ class Estimator(BaseEstimator):
         """``summary_`` with whatever is computed only on demand."""
         self._require_fitted()
         return self.summary_
+
+    @property
+    def diagnostics_(self) -> list[dict[str, np.ndarray]]:
+        """For each target, a bounded sample of labels beside their held-out predictions."""
+        return []
 
     def save(self, path: Any, *, overwrite: bool = False) -> None:
         """Write the model as arrays and JSON, for ``dwsl.load``."""
@@ -102,7 +131,8 @@ class Estimator(BaseEstimator):
         """Yields a dict for what is kept of the rows. A failed fit leaves the last one in place."""
         kept: dict[str, Any] = {"workspace": Workspace(self.work_dir, self.memory_limit)}
         try:
-            yield kept
+            with notebook_progress():
+                yield kept
         except BaseException:
             kept["workspace"].close()
             raise
@@ -137,9 +167,16 @@ class Estimator(BaseEstimator):
     def _takes_sparse(self) -> bool:
         return False
 
+    def _comparison(self, features: Blocks, y: Any, **arguments: Any) -> tuple[Any, Any]:
+        """Blocks of labels, and the function that sets a block's results beside them."""
+        raise NotImplementedError
+
+    def _column_labels(self) -> dict[str, list[str]]:
+        return {}
+
     def _result_width(self) -> int:
         """How many numbers a row's results take, where that may be more than its features."""
-        return 1
+        return max(map(len, self._column_labels().values()), default=1)
 
     def _map_rows(self, X: Any, predict: Callable[[np.ndarray], RowResults]) -> Results:
         _, features = self._features(X, self.encoding_, self._result_width())
@@ -147,7 +184,7 @@ class Estimator(BaseEstimator):
         blocks = features.map(_predict_block, features.spans, predict=predict, names=names)
         # Only lazy results need their types before they are computed.
         like = predict(np.empty((0, len(names)))) if blocks.lazy else {}
-        return Results(blocks, like).settled()
+        return Results(blocks, like, self._column_labels()).settled()
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral) and int(self.random_state) >= 0:

@@ -14,8 +14,8 @@ from dwsl import metrics
 from dwsl.classification.fitting import ClassifierFit
 from dwsl.classification.model import ClassifierModel
 from dwsl.classification.settings import Settings, check_parameters
+from dwsl.engine.blocks import Blocks
 from dwsl.engine.inputs import as_rows
-from dwsl.engine.results import Results
 from dwsl.estimators.assessed import Assessed
 from dwsl.estimators.base import feature_summary
 from dwsl.weak.annotators import Annotators
@@ -158,10 +158,6 @@ class WeakClassifier(ClassifierMixin, Assessed):
     def predict_proba(self, X: Any) -> Any:
         return self.results(X).array("proba")
 
-    def results(self, X: Any) -> Results:
-        results = super().results(X)
-        return Results(results.blocks, results.like, {"proba": list(map(str, self.model_.classes))})
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labelled rows whose label, set or vote agrees with the prediction."""
         predicted = self.predict(X)
@@ -193,5 +189,19 @@ class WeakClassifier(ClassifierMixin, Assessed):
     def _takes_sparse(self) -> bool:
         return self.model in ("auto", "linear")
 
-    def _result_width(self) -> int:
-        return len(self.model_.classes)
+    def _column_labels(self) -> dict[str, list[str]]:
+        return {"proba": list(map(str, self.model_.classes))}
+
+    def _comparison(self, features: Blocks, y: Any, **arguments: Any) -> tuple[Any, Any]:
+        try:
+            labels, agreement = metrics.Agreement.with_labels(
+                features, y, self.model_.classes, self.unlabeled, **arguments
+            )
+        except metrics.NothingToScore:
+            return None, None
+
+        def compare(outputs: dict[str, np.ndarray], block: Any) -> dict[str, Any]:
+            _, weight, agreed = agreement(outputs["prediction"], block)
+            return {"labelled": weight, "agreed": agreed}
+
+        return labels, compare

@@ -11,6 +11,7 @@ from dwsl.errors import InputError
 from dwsl.estimators.base import feature_summary, require_positive
 from dwsl.estimators.regressor import LaplacianRegressor, label_summary
 from dwsl.features.scan import Scaler, pick_uniformly, scan
+from dwsl.features.support import Support
 from dwsl.graph import kmeans, woodbury
 from dwsl.graph.lrcm import LRCMModel, solve_targets
 from dwsl.graph.weights import Weights, check_weights, partition_weights
@@ -104,7 +105,9 @@ class LRCMRegressor(LaplacianRegressor):
             graph = woodbury.Graph(packing, 2 * gamma * weights.repeat(n_clusters) * sizes, beta)
             solved = solve_targets(cells, targets, graph, self.center)
 
-            model = LRCMModel(scaler, ensemble, weights, gamma, targets.shape, *solved)
+            model = LRCMModel(
+                scaler, Support.of(sample, seed), ensemble, weights, gamma, targets.shape, *solved
+            )
             results = cells.map(model.evaluate, targets.blocks)
             kept["results"] = Results(results, model.evaluate(packing.like)).settled()
         self.encoding_, self.model_ = encoding, model

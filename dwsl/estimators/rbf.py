@@ -14,6 +14,7 @@ from dwsl.errors import InputError
 from dwsl.estimators.base import feature_summary, require_positive
 from dwsl.estimators.regressor import LaplacianRegressor, label_summary
 from dwsl.features.scan import Scaler, scan
+from dwsl.features.support import Support
 from dwsl.weak.measurements import Measurements, Targets
 
 _MOST_ROWS = 20_000
@@ -25,6 +26,7 @@ _FOLDS = 3
 @dataclass(frozen=True)
 class RBFModel:
     scaler: Scaler
+    support: Support
     rows: np.ndarray
     solution: np.ndarray  # a* and sigma* less their centre, for each of the rows.
     centre: np.ndarray
@@ -100,7 +102,9 @@ class RBFRegressor(LaplacianRegressor):
             rows, centre = scaler(rows), self.center * np.nanmean(labels, axis=0)
             bandwidth = self._bandwidth(rows, labels - centre)
             solution = self._solve(_similarity(rows, rows, bandwidth), labels - centre)
-            model = RBFModel(scaler, rows, solution, centre, bandwidth, ratio)
+            model = RBFModel(
+                scaler, Support.of(rows, self._seed()), rows, solution, centre, bandwidth, ratio
+            )
             kept["results"] = Results(
                 Blocks.of_values([model.outputs(solution)], [n]), {}
             ).settled()

@@ -6,14 +6,19 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from dwsl import metrics
+from dwsl.engine.blocks import Blocks
 from dwsl.estimators.base import Estimator
-from dwsl.weak.measurements import Targets
+from dwsl.estimators.drift import compare_values
+from dwsl.weak.measurements import Targets, measurement_blocks
 
 
 class Regressor(RegressorMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R squared over the labelled rows, averaged over targets."""
         return metrics.regression_scores(y, self.predict(X), sample_weight=sample_weight)["r2"]
+
+    def _comparison(self, features: Blocks, y: Any, **arguments: Any) -> tuple[Any, Any]:
+        return measurement_blocks(features, y, **arguments), compare_values
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.inputs import Rows, as_cells
 from dwsl.engine.progress import stage
 from dwsl.errors import InputError
@@ -96,6 +97,7 @@ class Encoding:
         return list(range(self.n_inputs))
 
 
+@resumable("profile columns")
 def profile_columns(rows: Rows, skip: Sequence[str] = ()) -> dict[str, Any]:
     """One pass over the columns whose type does not say enough: text, and lists of any length."""
     names = [f.name for f in rows.like.schema if _needs_profile(f.type) and f.name not in skip]

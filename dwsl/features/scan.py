@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.progress import stage
 from dwsl.engine.rows import join_rows
 from dwsl.errors import InputError, row_name
@@ -77,6 +78,7 @@ class Scaler:
         return standardise(X, self.mean, self.inverse_scale)
 
 
+@resumable("scan")
 def scan(features: Blocks, names: Names, *picks: Blocks) -> tuple[Moments, list[np.ndarray]]:
     """The moments of all rows, and for each of ``picks`` (row numbers within blocks) those rows."""
     with stage("scan"):

@@ -19,7 +19,7 @@ from dwsl.errors import InputError, row_name
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "?", "\\n")
 _NO_VALUE = (*BLANKS, "none", "nil", "missing", "-", "--", "\u2013", "\u2014", ".")
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
-_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d|\d{4})|[a-z]{3,9} \d\d?, \d{4})($|[ t]\d)"  # noqa: E501
+_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d|\d{4})|[a-z]{3,9} \d\d?, \d{4})($|[ t]\d)"
 
 OR_CATEGORICAL = ", or declare the column categorical"
 

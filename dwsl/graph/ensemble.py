@@ -44,7 +44,7 @@ class Ensemble:
         return (as_pair_quads if paired else as_quads)(slopes, constants), bounds, paired
 
     def _are_centroids_apart(self) -> bool:
-        """Whether fixed point resolves the gap between any two centroids of the finest partition."""
+        """Whether fixed point tells apart any two centroids of the finest partition."""
         sizes = self.packing.n_clusters
         first = sum(sizes[: sizes.index(max(sizes))])
         finest = self.centroids[first : first + max(sizes)]

@@ -4,6 +4,7 @@ import numpy as np
 
 from dwsl.engine import progress
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.rows import even_sizes
 from dwsl.features.scan import Scaler
 from dwsl.graph.ensemble import Ensemble
@@ -28,6 +29,7 @@ def sample_size(n_clusters: tuple[int, ...], width: int) -> int:
     return min(wanted, max(_MOST_SAMPLE_VALUES // width, 4 * max(n_clusters)))
 
 
+@resumable("cluster")
 def fit_ensemble(sample: np.ndarray, n_clusters: tuple[int, ...], seed: int) -> Ensemble:
     """Cluster standardised rows. In each round the workers return sums, and the centroids move."""
     rng = np.random.default_rng(seed)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dwsl.engine.blocks import Blocks
 from dwsl.features.scan import Scaler
+from dwsl.features.support import Support
 from dwsl.graph import woodbury
 from dwsl.graph.ensemble import Ensemble
 from dwsl.graph.woodbury import Anchors, Graph, Solution
@@ -33,6 +34,7 @@ class TargetGroup:
 @dataclass(frozen=True)
 class LRCMModel:
     scaler: Scaler
+    support: Support
     ensemble: Ensemble
     weights: np.ndarray
     gamma: float

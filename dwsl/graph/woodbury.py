@@ -19,6 +19,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.executor import run_centrally
 from dwsl.engine.progress import stage
 from dwsl.errors import InputError
@@ -71,15 +72,20 @@ class Solution:
         return values
 
 
+def memory_for(m: int) -> int:
+    return _CORES_IN_MEMORY * 8 * m * m
+
+
 def require_memory_for(m: int, memory: int) -> None:
-    if (needed := _CORES_IN_MEMORY * 8 * m * m) > memory:
-        most = int((memory / (8 * _CORES_IN_MEMORY)) ** 0.5)
+    if (needed := memory_for(m)) > memory:
+        most = int((memory / memory_for(1)) ** 0.5)
         raise InputError(
             f"{m} clusters in all need {format_bytes(needed)} of memory for the Woodbury core, and "
             f"the limit is {format_bytes(memory)}; use at most {most} clusters in all"
         )
 
 
+@resumable("cluster sizes")
 def cluster_sizes(cells: Blocks, packing: Packing) -> np.ndarray:
     return packing.expansion.T @ cells.map(_count, offsets=packing.offsets).reduce()
 
@@ -88,6 +94,7 @@ def _count(cells: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return membership.count(by_word(cells), offsets)
 
 
+@resumable("solve")
 def solve(cells: Blocks, anchors: Blocks, graph: Graph) -> Solution:
     with stage("reduce"):
         # A large core is accumulated over several blocks, or adding cores would cost the most.

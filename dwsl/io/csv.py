@@ -15,6 +15,7 @@ from fsspec.utils import infer_compression
 from pyarrow import csv
 
 from dwsl.engine import cluster, progress
+from dwsl.engine.checkpoints import current_checkpoints, resumable
 from dwsl.engine.location import Location
 from dwsl.engine.workspace import Workspace
 from dwsl.errors import InputError
@@ -42,21 +43,38 @@ class CsvOptions:
 def open_csv(
     title: str, files: list[Location], options: CsvOptions, workspace: Workspace
 ) -> PiecewiseTable:
-    pieces: list[Piece] = []
-    sizes, kept_bytes, spilled = [], 0, None
     with progress.stage("read CSV"):
         reader = _Reader(files, options)
-        for table in _gathered(reader.batches()):
-            sizes.append(len(table))
-            kept_bytes += table.nbytes
-            if kept_bytes <= workspace.budget:
-                pieces.append(table.select)
-                continue
-            spilled = _Spilled(workspace.new_location(".arrow"), table.column_names)
-            pieces.append(spilled.holding(table))
-    if spilled:
-        cluster.require_visible(spilled.file)
+        # A rerun finds a large file's pieces again only if all of them were written out.
+        is_spooled = current_checkpoints() and reader.n_bytes > workspace.budget
+        pieces, sizes = (
+            _spool(reader, workspace)
+            if is_spooled
+            else _pieces(reader, workspace, workspace.budget)
+        )
+    if pieces and isinstance(pieces[-1], _Spilled):
+        cluster.require_visible(pieces[-1].file)
     return PiecewiseTable(title, reader.schema, pieces, sizes)
+
+
+@resumable("read CSV")
+def _spool(reader: "_Reader", workspace: Workspace) -> tuple[list[Piece], list[int]]:
+    return _pieces(reader, workspace, 0)
+
+
+def _pieces(reader: "_Reader", workspace: Workspace, budget: int) -> tuple[list[Piece], list[int]]:
+    pieces: list[Piece] = []
+    sizes = []
+    for table in _gathered(reader.batches()):
+        sizes.append(len(table))
+        budget -= table.nbytes
+        is_kept = budget > 0
+        pieces.append(
+            table.select
+            if is_kept
+            else _Spilled(workspace.new_location(".arrow"), table.column_names).holding(table)
+        )
+    return pieces, sizes
 
 
 @dataclass(frozen=True)
@@ -95,10 +113,10 @@ class _Reader:
             for name, *cells in zip(dialect.names, *dialect.head, strict=True)
             if name
         ]
-        self.schema = pa.schema(fields)
+        self.schema, self.n_bytes = pa.schema(fields), sum(file.fs.size(file.url) for file in files)
 
     def batches(self) -> Iterator[pa.Table]:
-        total, done = sum(file.fs.size(file.url) for file in self._files), 0
+        done = 0
         for number, file in enumerate(self._files):
             dialect, decimal = self._inspect(file) if number else self._first
             row = 0
@@ -106,7 +124,7 @@ class _Reader:
                 for batch in self._text_batches(file, raw, dialect):
                     yield self._typed(batch, decimal, row)
                     row += len(batch)
-                    progress.advance(done + raw.tell(), total)
+                    progress.advance(done + raw.tell(), self.n_bytes)
             done += file.fs.size(file.url)
 
     def _inspect(self, file: Location) -> tuple[Dialect, str]:
@@ -137,7 +155,7 @@ class _Reader:
             match_columns([name for name in dialect.names if name], self.schema.names, file.url)
         )
         names = [next(named) if name else "" for name in dialect.names]
-        if not dialect.has_rows:
+        if not dialect.n_head_rows and len(names) > 1:
             return
         decompress = compr[infer_compression(file.url)]
         batches = csv.open_csv(

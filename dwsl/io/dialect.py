@@ -27,11 +27,11 @@ class Dialect:
     skipped_lines: int  # Titles and the header.
     names: list[str]  # Empty for a column with no name, such as a saved index.
     head: list[list[str]]  # The first rows' cells.
-    has_rows: bool
+    n_head_rows: int  # With those that are not in ``head`` because they are ragged.
 
 
-def read_dialect(file: Location, encoding: str) -> Dialect:
-    lines = _head_lines(file, encoding)
+def read_dialect(file: Location, encoding: str, whole: bool = False) -> Dialect:
+    lines = _head_lines(file, encoding, whole)
     if not "".join(lines).strip():
         raise InputError(f"{file} is empty")
     delimiter, quote, escape = _sniff(lines)
@@ -48,12 +48,12 @@ def read_dialect(file: Location, encoding: str) -> Dialect:
     (header, skipped), body = rows[place], [row for row, _ in rows[place + 1 :]]
     names = _names(header, body)
     head = [row for row in body if len(row) == len(names)]
-    return Dialect(delimiter, quote, escape, skipped, names, head, any(lines[skipped:]))
+    return Dialect(delimiter, quote, escape, skipped, names, head, len(body))
 
 
-def _head_lines(file: Location, encoding: str) -> list[str]:
+def _head_lines(file: Location, encoding: str, whole: bool) -> list[str]:
     with file.open(compression="infer") as raw, io.TextIOWrapper(raw, encoding) as text:
-        lines = text.readlines(_HEAD_CHARACTERS)[:_MOST_HEAD_LINES]
+        lines = text.readlines() if whole else text.readlines(_HEAD_CHARACTERS)[:_MOST_HEAD_LINES]
         lines += [text.readline() for _ in range(_FEWEST_HEAD_LINES - len(lines))]
     return [lines[0].removeprefix("\ufeff"), *lines[1:]]
 

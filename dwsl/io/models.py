@@ -25,7 +25,9 @@ def save_model(estimator: Any, destination: Destination, **provenance: Any) -> N
     }
     with destination.draft() as draft:
         group = stores.create_group(draft)
-        state = write_state((parameters, estimator.encoding_, estimator.model_), group)
+        state = write_state(
+            (parameters, estimator.encoding_, estimator.model_, estimator.diagnostics_), group
+        )
         fields = provenance | {"estimator": type(estimator).__name__, "state": state}
         group.attrs[records.KEY] = records.new_record(
             "model", **fields, fit=estimator.full_summary()
@@ -39,11 +41,14 @@ def load_model(where: Any, estimator_named: Callable[[str], Any]) -> Any:
         problem = "is not a dwsl model" if location.exists() else "does not exist"
         raise InputError(f"{location} {problem}; models are written by --save or model.save")
     cls = estimator_named(record["estimator"])
-    kind = tuple[dict[str, cls.parameter_type], Encoding, cls.model_type]  # type: ignore[name-defined]
+    kind = tuple[dict[str, cls.parameter_type], Encoding, cls.model_type, list[Any]]  # type: ignore[name-defined]
     try:
-        parameters, encoding, model = read_state(record["state"], kind, stores.open_store(location))
+        parameters, encoding, model, diagnostics = read_state(
+            record["state"], kind, stores.open_store(location)
+        )
     except KeyError as error:
         raise InputError(f"{location} is damaged: part {error} is missing") from error
     estimator = cls(**parameters)
     estimator.encoding_, estimator.model_, estimator.summary_ = encoding, model, record["fit"]
+    estimator._diagnostics = diagnostics
     return estimator

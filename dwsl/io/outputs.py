@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,9 +39,7 @@ def write_results(results: Results, destination: Destination, record: Callable[[
             results, draft, record
         )
         if kind == "csv":
-            sized = record() | {"bytes": draft.fs.size(draft.url)}
-    if kind == "csv":
-        records.beside(destination.location).write(json.dumps(sized).encode())
+            records.write_beside(destination.location, draft, record())
 
 
 def _write_zarr(results: Results, draft: Location, record: Callable[[], Record]) -> None:
@@ -59,7 +58,7 @@ def _write_zarr(results: Results, draft: Location, record: Callable[[], Record])
         )
     cluster.require_visible(draft)
     with stage("write"):
-        blocks.map(_write_chunks, blocks.spans, arrays=arrays).collect()
+        results.consume(partial(_write_chunks, arrays=arrays))
     group.attrs[records.KEY] = record()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         zarr.consolidate_metadata(group.store)  # Not in the specification yet, but xarray wants it.
@@ -100,7 +99,7 @@ def _write_parquet(results: Results, draft: Location, record: Callable[[], Recor
     options = {"use_dictionary": others, "compression": dict.fromkeys(others, "snappy") or None}
     with draft.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         with stage("write"):
-            for table in results.blocks.map(_flat_table, labels=results.labels).stream():
+            for table in results.stream(partial(_flat_table, labels=results.labels)):
                 writer.write_table(table.cast(schema))
         writer.add_key_value_metadata({records.KEY: json.dumps(record())})
 
@@ -108,7 +107,7 @@ def _write_parquet(results: Results, draft: Location, record: Callable[[], Recor
 def _write_csv(results: Results, draft: Location, record: object) -> None:
     with draft.open("wb") as file, stage("write"):
         file.write(_csv_bytes(results.like, results.labels, header=True))
-        for text in results.blocks.map(_csv_bytes, labels=results.labels).stream():
+        for text in results.stream(partial(_csv_bytes, labels=results.labels)):
             file.write(text)
 
 

@@ -3,6 +3,7 @@
 An output is written in a draft folder beside its destination, and swapped in once it is complete.
 """
 
+import errno
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from dwsl.io.swap import Draft, FolderSwap, ObjectSwap
 
 
 class Destination:
-    """Where an output will go. Creating one checks that it may go there, and writes nothing new."""
+    """Where an output will go. Creating one writes nothing."""
 
     def __init__(
         self, where: Any, overwrite: bool = False, inputs: Iterable[Location] = ()
@@ -33,21 +34,34 @@ class Destination:
         self._drafts = self.location.parent / f".{self.location.name}.dwsl"
         kind = FolderSwap if self.location.is_local else ObjectSwap
         self._swap = kind(self.location, self._drafts)
-        self._swap.finish_interrupted()
-        self._require_replaceable()
+
+    def prepare(self) -> bool:
+        """Finish a swap that a killed job left half done, and say whether there was one."""
+        return self._swap.finish_interrupted()
 
     @contextmanager
     def draft(self) -> Iterator[Location]:
         """Yields where to write. If the body fails, the destination stays as it was."""
+        self.prepare()
+        self.require_replaceable()
         draft = Draft(self._drafts / uuid.uuid4().hex)
+        has_begun = False
         try:
             draft.begin()
+            has_begun = True
             yield draft.new
-        except BaseException:
+        except BaseException as error:
+            was_withdrawn = (
+                has_begun and isinstance(error, FileNotFoundError) and not draft.claim.exists()
+            )
             self._discard(draft)
+            if was_withdrawn:
+                raise self._swap.lost_race() from error
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(f"no space is left on the disk of {self.location}") from error
             raise
         try:
-            self._swap.publish(draft, self._require_replaceable)
+            self._swap.publish(draft, self.require_replaceable)
         finally:
             if not draft.is_swapping():
                 self._discard(draft)
@@ -58,7 +72,7 @@ class Destination:
             if self.location.is_local:
                 os.rmdir(self._drafts.url)
 
-    def _require_replaceable(self) -> None:
+    def require_replaceable(self) -> None:
         if not self.location.exists():
             return
         if not self._overwrite:

@@ -1,6 +1,7 @@
 """The record that everything dwsl writes carries: what it is, and how it was made."""
 
 import json
+import zlib
 from typing import Any
 
 import dwsl
@@ -10,6 +11,8 @@ from dwsl.errors import InputError
 KEY = "dwsl"
 FORMAT_VERSIONS = {"model": 1, "results": 1, "data": 1}
 
+_SIGNED_BYTES = 2**16
+
 Record = dict[str, Any]
 
 
@@ -17,9 +20,13 @@ def new_record(kind: str, **fields: Any) -> Record:
     return {"kind": kind, "format": FORMAT_VERSIONS[kind], "dwsl": dwsl.__version__, **fields}
 
 
-def beside(csv: Location) -> Location:
-    """CSV has no place for metadata, so its record is a hidden file."""
-    return csv.parent / f".{csv.name}.json"
+def write_beside(csv: Location, draft: Location, record: Record) -> None:
+    """CSV has no place for metadata, so its record goes in a hidden file before it is published.
+
+    The old file's record stays too, and each is known by its file's signature.
+    """
+    kept = {_signature(csv): old} if (old := read_record(csv)) else {}
+    _beside(csv).write(json.dumps(kept | {_signature(draft): record}).encode())
 
 
 def read_record(location: Location) -> Record | None:
@@ -44,5 +51,15 @@ def _stored_record(location: Location) -> Record | None:
 
         with location.open() as file:
             return json.loads((pq.read_metadata(file).metadata or {}).get(KEY.encode(), "null"))
-    record = json.loads(beside(location).read())
-    return record if record.pop("bytes") == location.fs.size(location.url) else None
+    return json.loads(_beside(location).read()).get(_signature(location))
+
+
+def _beside(csv: Location) -> Location:
+    return csv.parent / f".{csv.name}.json"
+
+
+def _signature(file: Location) -> str:
+    size = file.fs.size(file.url)
+    ends = (0, min(size, _SIGNED_BYTES)), (max(size - _SIGNED_BYTES, 0), size)
+    content = b"".join(file.fs.cat_file(file.url, start=a, end=b) for a, b in ends)
+    return f"{size}-{zlib.crc32(content):08x}"

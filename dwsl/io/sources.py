@@ -15,6 +15,7 @@ from dwsl.engine.workspace import Workspace
 from dwsl.errors import InputError
 from dwsl.io import records
 from dwsl.io.csv import CsvOptions, open_csv
+from dwsl.io.dialect import read_dialect
 from dwsl.io.parquet import open_parquet
 from dwsl.io.table import Table
 
@@ -65,6 +66,18 @@ class Source:
             table = open_parquet(self.title, files, self.roots)
         table.record = records.read_record(files[0]) or {}
         return table
+
+    def rough_shape(self, encoding: str) -> tuple[int, int]:
+        """Rows and numeric columns, from metadata or from the first lines of CSV."""
+        if self.kind != "csv":
+            table = self.open(CsvOptions(), Workspace())
+            types = table.read(table.default_features()).like.schema.types
+            return table.n_rows, sum(getattr(kind, "list_size", 1) for kind in types)
+        dialect = read_dialect(_data_files(self.roots[0])[0], encoding)
+        row_bytes = sum(len(cell) + 1 for row in dialect.head for cell in row) / max(
+            len(dialect.head), 1
+        )
+        return int(self.describe()["bytes"] / max(row_bytes, 1)), len(dialect.names)
 
     def describe(self) -> dict[str, Any]:
         """With a fingerprint that changes whenever a file is rewritten, added or removed."""

@@ -49,7 +49,7 @@ class _Swap:
     def _all_drafts(self) -> list[Draft]:
         return [Draft(folder) for folder in self.drafts.children() if folder.name != "lease"]
 
-    def _lost_race(self) -> InputError:
+    def lost_race(self) -> InputError:
         return InputError(f"another job wrote {self.output} while this one ran; its output stands")
 
 
@@ -60,12 +60,12 @@ class FolderSwap(_Swap):
         try:
             _flush(draft.new)
             if not draft.claim.exists():
-                raise self._lost_race()
+                raise self.lost_race()
             if not self._move_in(draft):
                 require_replaceable()
                 self._replace(draft)
         except FileNotFoundError as error:
-            raise self._lost_race() from error
+            raise self.lost_race() from error
         for other in self._all_drafts():
             with suppress(OSError):
                 withdrawn = Draft(self.drafts / uuid.uuid4().hex)
@@ -74,14 +74,13 @@ class FolderSwap(_Swap):
                 withdrawn.claim.remove()
                 withdrawn.folder.remove()
 
-    def finish_interrupted(self) -> None:
-        for draft in self._all_drafts():
-            self._finish(draft)
+    def finish_interrupted(self) -> bool:
+        return any(self._finish(draft) for draft in self._all_drafts())
 
-    def _finish(self, draft: Draft) -> None:
-        if draft.is_swapping():
-            with suppress(FileNotFoundError):
-                self._move_in(draft)
+    def _finish(self, draft: Draft) -> bool:
+        with suppress(FileNotFoundError):
+            return draft.is_swapping() and self._move_in(draft)
+        return False
 
     def _replace(self, draft: Draft) -> None:
         if not draft.new.is_folder() and not self.output.is_folder():
@@ -90,7 +89,7 @@ class FolderSwap(_Swap):
         os.rename(self.output.url, draft.swapping.url)
         if not self._move_in(draft):
             draft.swapping.remove()
-            raise self._lost_race()
+            raise self.lost_race()
 
     def _move_in(self, draft: Draft) -> bool:
         """False if the place is taken."""
@@ -112,7 +111,7 @@ class ObjectSwap(_Swap):
         with Lease(self.drafts / "lease") as lease:
             self._finish_all(lease)
             if not draft.claim.exists():
-                raise self._lost_race()
+                raise self.lost_race()
             require_replaceable()
             draft.swapping.write(b"")
             self._finish_all(lease)
@@ -120,17 +119,22 @@ class ObjectSwap(_Swap):
                 other.claim.remove()
                 other.folder.remove()
 
-    def finish_interrupted(self) -> None:
+    def finish_interrupted(self) -> bool:
         if not self.drafts.parent.exists():  # An empty prefix is fine, but not a missing bucket.
-            self.output.fs.ls(self.output.url.partition("://")[2].partition("/")[0])
-        if any(draft.is_swapping() for draft in self._all_drafts()):
+            bucket = Location("/".join(self.output.url.split("/")[:3]))
+            if not bucket.exists():
+                raise InputError(f"the bucket {bucket} does not exist")
+        if interrupted := any(draft.is_swapping() for draft in self._all_drafts()):
             with Lease(self.drafts / "lease") as lease:
                 self._finish_all(lease)
+        return interrupted
 
     def _finish_all(self, lease: Lease) -> None:
         for draft in filter(Draft.is_swapping, self._all_drafts()):
             self._copy_in(draft.new, lease)
             draft.swapping.remove()
+            draft.claim.remove()
+            draft.folder.remove()
 
     def _copy_in(self, new: Location, lease: Lease) -> None:
         fs = self.output.fs

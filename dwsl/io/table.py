@@ -37,6 +37,9 @@ class Table(ABC):
         rows = self.read([name])
         return Rows(rows.blocks.map(itemgetter(0)), rows.like[0])
 
+    def has(self, name: str) -> bool:
+        return plain_name(name) in map(plain_name, self.names)
+
     def find(self, wanted: Sequence[str]) -> list[str]:
         return find_columns(wanted, self.names, self.title)
 

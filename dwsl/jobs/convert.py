@@ -1,6 +1,7 @@
 """Convert tables to a Zarr store, which later jobs read many times faster."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from dwsl.engine.inputs import Rows
 from dwsl.engine.results import Results
 from dwsl.errors import InputError
 from dwsl.features.columns import Number, Vector
-from dwsl.features.encoding import Encoding, choose_column, encode_table, profile_columns
+from dwsl.features.encoding import choose_column, encode_table, profile_columns
 from dwsl.features.text import TextProfile
 from dwsl.io.outputs import output_format
 from dwsl.jobs.dataset import Dataset
@@ -31,30 +32,34 @@ def convert(
     job = Job(
         "convert", {"data": data.data}, outputs, runtime, [data, {"target": labels, "dtype": dtype}]
     )
-    with job.running():
+
+    def work() -> None:
         dataset = Dataset(job, data, numeric_labels=labels)
-        table, features = dataset.table, dataset.feature_names()
-        verbatim = table.find([*data.categorical, *filter(None, [data.id])])
-        rows = table.read(list(dict.fromkeys([*features, *table.find(labels), *verbatim])))
-        numeric = _numeric_columns(rows, features, verbatim)
-        matrix = [c for c in numeric if isinstance(c, Number) and c.name in features]
-        if matrix and "X" in set(rows.like.column_names) - {column.name for column in matrix}:
-            raise InputError("a store keeps its numeric features in X; rename the column 'X'")
-        layout = {"matrix": matrix, "others": {c.name: c for c in numeric}, "dtype": dtype}
-        blocks = rows.blocks.for_width(
-            Encoding(0, tuple(c for c in numeric if c.name in features)).width
-        )
-        arrays = blocks.map(_as_arrays, blocks.spans, **layout)
-        names = {"X": [column.name for column in matrix]} if matrix else {}
-        job.summary |= {"rows": table.n_rows, "features": features}
-        results = Results(arrays, _as_arrays(rows.like, range(0), **layout), names)  # type: ignore[arg-type]
-        job.write(
-            results,
-            "data",
-            features=features,
-            categorical=table.find(data.categorical) + _declared(rows),
-        )
-    return job.finished()
+        results, record = stored_form(dataset, data, labels, dtype)
+        job.summary |= {"rows": dataset.table.n_rows, "features": record["features"]}
+        job.write(results, "data", **record)
+
+    return job.run(work)
+
+
+def stored_form(
+    dataset: Dataset, data: Data, labels: Sequence[str], dtype: str | None = None
+) -> tuple[Results, dict[str, Any]]:
+    """The arrays of a store, and what its record says of them."""
+    table, features = dataset.table, dataset.feature_names()
+    verbatim = table.find([*data.categorical, *filter(None, [data.id])])
+    rows = table.read(list(dict.fromkeys([*features, *table.find(labels), *verbatim])))
+    numeric = _numeric_columns(rows, features, verbatim)
+    matrix = [c for c in numeric if isinstance(c, Number) and c.name in features]
+    if matrix and "X" in set(rows.like.column_names) - {column.name for column in matrix}:
+        raise InputError("a store keeps its numeric features in X; rename the column 'X'")
+    as_arrays = partial(_as_arrays, matrix=matrix, others={c.name: c for c in numeric}, dtype=dtype)
+    blocks = rows.blocks.for_width(sum(len(c.outputs) for c in numeric if c.name in features))
+    names = {"X": [column.name for column in matrix]} if matrix else {}
+    record = {"features": features, "categorical": table.find(data.categorical) + _declared(rows)}
+    return Results(
+        blocks.map(as_arrays, blocks.spans), as_arrays(rows.like, range(0)), names
+    ), record
 
 
 def _declared(rows: Rows) -> list[str]:

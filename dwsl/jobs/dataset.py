@@ -22,35 +22,41 @@ class Dataset:
         self,
         job: Job,
         data: Data,
-        numeric_labels: Sequence[str | None] = (),
-        text_labels: Sequence[str | None] = (),
+        numeric_labels: Sequence[str] = (),
+        text_labels: Sequence[str] = (),
         fitted: Encoding | None = None,
         features: bool = True,
     ) -> None:
         """``fitted`` is a model's encoding, which then says what the features are."""
         self._data, self._fitted = data, fitted
-        numeric, text = _given(numeric_labels), _given([*text_labels, data.id])
-        self._not_features = [*numeric, *text]
+        text = [*text_labels, *filter(None, [data.id])]
+        self._not_features = [*numeric_labels, *text]
         categories = [c.name for c in (fitted and fitted.columns) or () if isinstance(c, Category)]
         wanted = data.features or (fitted and fitted.names) or ()
-        options = CsvOptions(
+        self.csv_options = CsvOptions(
             data.encoding,
             data.decimal,
             verbatim=[*text, *data.categorical, *categories],
-            undecided=numeric,
+            undecided=numeric_labels,
             unused=data.exclude,
-            only=[*wanted, *numeric, *text] if wanted or not features else None,
+            only=[*wanted, *self._not_features] if wanted or not features else None,
         )
-        self.table = job.sources["data"].open(options, job.workspace)
+        self.table = job.sources["data"].open(self.csv_options, job.workspace)
 
     def feature_names(self) -> list[str]:
         table, data = self.table, self._data
         if self._fitted and self._fitted.names and not data.features:
-            if table.default_features() == ["X"] and table.names != self._fitted.names:
+            if table.default_features() == ["X"] and self._fitted.names != ["X"]:
                 return ["X"]  # A matrix with no names is matched by position.
-            where = f"the model was fitted on other features: {table.title}"
-            return find_columns(self._fitted.names, table.names, where)
-        taken, excluded = table.find(self._not_features), table.find(data.exclude)
+            return find_columns(
+                self._fitted.names,
+                table.names,
+                f"the model was fitted on other features: {table.title}",
+            )
+        taken, excluded = (
+            table.find(list(filter(table.has, self._not_features))),
+            table.find(data.exclude),
+        )
         if leaked := set(table.find(data.features)) & set(taken):
             raise InputError(
                 f"{listing(sorted(leaked))} cannot be both a feature and a label or id"
@@ -66,29 +72,23 @@ class Dataset:
             *self.table.find(self._data.categorical),
             *self.table.record.get("categorical", ()),
         }
-        declared = [name for name in names if name in categorical]
-        if not declared:
+        if not (declared := [name for name in names if name in categorical]):
             return self.table.features(names)
         rows = self.table.read(names)
-        blocks = rows.blocks.map(_as_categories, names=declared)
-        return replace(rows, blocks=blocks, like=_as_categories(rows.like, declared))
-
-    def labels(self, wanted: Sequence[str | None]) -> Rows | None:
-        """One column as 1-D rows, several as a table, and none as None."""
-        names = self.table.find(_given(wanted))
-        if not names:
-            return None
-        return self.table.column(names[0]) if len(names) == 1 else self.table.read(names)
+        return replace(
+            rows,
+            blocks=rows.blocks.map(_as_categories, names=declared),
+            like=_as_categories(rows.like, declared),
+        )
 
     def with_id(self, results: Results) -> Results:
-        if self._data.id is None:
+        if self._data.id is None or (self._data.id == ROW and not self.table.has(ROW)):
             return results
         (name,) = self.table.find([self._data.id])
         return results.after(name, self.table.column(name))
 
 
-def _given(names: Sequence[str | None]) -> list[str]:
-    return [name for name in names if name is not None]
+ROW = "row"  # The column of a label file that numbers the rows of data that has no id.
 
 
 def _as_categories(table: pa.Table, names: list[str]) -> Any:

@@ -1,81 +1,158 @@
 """Score an output against true values, but never against the labels that it was fitted on."""
 
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from dwsl import metrics
-from dwsl.engine.inputs import Rows, as_cells
+from dwsl.engine.blocks import add_each
+from dwsl.engine.inputs import Rows
 from dwsl.errors import InputError
 from dwsl.features.names import plain_name
-from dwsl.features.text import BLANKS, as_floats, tidy
+from dwsl.features.text import as_floats, is_text
+from dwsl.io import records
 from dwsl.io.csv import CsvOptions
-from dwsl.io.sources import Source
+from dwsl.io.outputs import unescape_formulas
 from dwsl.io.table import Table
-from dwsl.jobs.dataset import Dataset
 from dwsl.jobs.job import Job, Summary
-from dwsl.jobs.options import Data, Outputs, Runtime
+from dwsl.jobs.labelling import LabelledData
+from dwsl.jobs.options import Data, Labels, Outputs, Runtime
+from dwsl.weak.measurements import Measurements, measurement_blocks
 
 
 def evaluate(
     output: str, data: Data, targets: Sequence[str], runtime: Runtime = Runtime()
 ) -> Summary:
-    """Rows that had a label in the fit are left out."""
+    """A fit's held-out predictions are scored or, if it has none, its unlabelled rows."""
     job = Job("evaluate", {"output": [output], "data": data.data}, Outputs(), runtime)
-    with job.running():
-        predicted = job.sources["output"].open(CsvOptions(decimal="."), job.workspace)
-        if predicted.record.get("kind") == "model":
-            raise InputError(f"{output} is a model; evaluate the output of `dwsl predict`")
-        truth = Dataset(job, data, targets, features=False)
-        if predicted.n_rows != truth.table.n_rows:
+    if (records.read_record(job.sources["output"].roots[0]) or {}).get("kind") == "model":
+        raise InputError(f"{output} is a model; evaluate the output of `dwsl predict`")
+
+    def work() -> None:
+        predicted = open_output(job)
+        is_regression = not predicted.has("confidence")
+        truth = LabelledData(job, data, Labels(targets), is_regression, features=False).table
+        if predicted.n_rows != truth.n_rows:
             raise InputError(
-                f"{output} has {predicted.n_rows} rows and {truth.table.title} has "
-                f"{truth.table.n_rows}; they are compared row by row"
+                f"{output} has {predicted.n_rows} rows and {truth.title} has {truth.n_rows}; they "
+                "are compared row by row"
             )
-        scores = {target: _scores(job, predicted, truth, target) for target in targets}
+        score = _value_scores if is_regression else _class_scores
+        scores = {
+            name: score(job, predicted, name, truth.column(*truth.find([name]))) for name in targets
+        }
         job.summary |= scores if len(targets) > 1 else scores[targets[0]]
-    return job.finished()
+
+    return job.run(work)
 
 
-def _scores(job: Job, predicted: Table, truth: Dataset, target: str) -> dict[str, Any]:
-    names = {plain_name(name): name for name in predicted.names}
-    prefix = "" if "prediction" in names else f"{target}_"
-    prediction = predicted.column(*predicted.find([f"{prefix}prediction"]))
-    if fitted := _fitted_labels(job, predicted, target):
-        blocks = prediction.blocks
-        hidden = blocks.map(_unless_labelled, fitted.aligned(blocks, "the labels"), blocks.spans)
-        prediction = Rows(hidden, np.empty(0))
-    std_name = names.get(plain_name(f"{prefix}label_std"))
-    label_std = predicted.column(std_name) if std_name else None
+def open_output(job: Job) -> Table:
+    """Nothing is converted on the way in, so ids and class names stay as they were written."""
+    return job.sources["output"].open(CsvOptions(decimal=".", only=[""]), job.workspace)
+
+
+def output_column(job: Job, table: Table, name: str) -> Rows:
+    column = table.column(*table.find([name]))
+    if job.sources["output"].kind == "csv" and is_text(column.like.type):
+        return replace(column, blocks=column.blocks.map(unescape_formulas))
+    return column
+
+
+def _class_scores(job: Job, predicted: Table, target: str, truth: Rows) -> dict[str, Any]:
+    name = "held_out" if predicted.has("held_out") else "prediction"
+    options = predicted.record.get("options", {})
+    scores = metrics.class_scores(
+        truth, output_column(job, predicted, name), unlabeled=options.get("unlabeled")
+    )
+    return {"scored": name} | scores
+
+
+def _value_scores(job: Job, predicted: Table, target: str, truth: Rows) -> dict[str, Any]:
+    prefix = "" if predicted.has("prediction") else f"{target}_"
+
+    def column(name: str) -> Any:
+        return (
+            output_column(job, predicted, prefix + name) if predicted.has(prefix + name) else None
+        )
+
+    name = "held_out" if column("held_out") else "prediction"
+    prediction = output_column(job, predicted, prefix + name)
+    if name == "prediction" and predicted.record.get("command") == "regress":
+        prediction = _without_fitted_rows(job, prediction, predicted.record, target)
     try:
-        return metrics.regression_scores(truth.labels([target]), prediction, label_std)
+        scores = metrics.regression_scores(truth, prediction, column("label_std"))
     except metrics.NothingToScore as error:
         raise InputError(
-            f"every value of {target!r} was a label in the fit, so none can score it; "
-            "give true values for other rows"
+            f"every value of {target!r} was a label in the fit, so none can score it; give true "
+            "values for other rows"
         ) from error
+    if not column("label_std"):
+        del scores["mwd"]
+    return (
+        {"scored": name}
+        | scores
+        | (
+            _coverage(truth, *map(column, ("lower", "upper", "label_quality")))
+            if column("lower")
+            else {}
+        )
+    )
 
 
-def _fitted_labels(job: Job, predicted: Table, target: str) -> Rows | None:
-    record = predicted.record
-    if record.get("command") != "regress":
-        return None
-    options, described = record["options"], record["inputs"]["data"]
-    same = [name for name in options["target"] if plain_name(name) == plain_name(target)]
-    name = (same or options["target"])[0]
+def _coverage(truth: Rows, lower: Rows, upper: Rows, quality: Rows | None) -> dict[str, float]:
+    """Over the rows that had no label, since a labelled row's interval has seen it."""
+    blocks = lower.blocks
+    others = (
+        upper.aligned(blocks, "upper"),
+        quality.aligned(blocks, "label_quality") if quality else None,
+    )
+    rows, covered = blocks.map(
+        _covered, *others, measurement_blocks(blocks, truth), blocks.spans
+    ).reduce(add_each)
+    return {"coverage": covered / rows} if rows else {}
+
+
+def _covered(
+    lower: Any, upper: Any, quality: Any, truth: Measurements, span: range
+) -> tuple[int, int]:
+    low, high = (as_floats(end, "interval", span)[truth.rows] for end in (lower, upper))
+    is_new = (
+        np.ones_like(low, bool)
+        if quality is None
+        else np.isnan(as_floats(quality, "label_quality", span)[truth.rows])
+    )
+    nearest = truth.nearest_to((low + high) / 2)
+    return int(is_new.sum()), int((is_new & (low <= nearest) & (nearest <= high)).sum())
+
+
+def _without_fitted_rows(job: Job, prediction: Rows, record: Any, target: str) -> Rows:
+    options, inputs = (
+        record["options"],
+        {role: each["paths"] for role, each in record["inputs"].items()},
+    )
     try:
-        source = Source.find(described["paths"])
+        fit = Job("evaluate", inputs, Outputs(), job.runtime)
     except InputError as error:
         raise InputError(
             f"the rows that were labelled in the fit cannot be told apart: {error}"
         ) from error
-    csv = CsvOptions(options["encoding"], options["decimal"], verbatim=[name], only=[name])
-    table = source.open(csv, job.workspace)
-    return table.column(*table.find([name]))
+    job.stack.enter_context(fit.workspace)
+    same = [name for name in options.get("target", ()) if plain_name(name) == plain_name(target)]
+    labels = Labels(same or options.get("target", ()), votes=options.get("votes", ()))
+    data = Data(
+        (), **{field.name: options[field.name] for field in fields(Data) if field.name in options}
+    )
+    fitted = measurement_blocks(
+        prediction.blocks, LabelledData(fit, data, labels, True, features=False).y()
+    )
+    return Rows(
+        prediction.blocks.map(_unless_labelled, fitted, prediction.blocks.spans), np.empty(0)
+    )
 
 
-def _unless_labelled(prediction: Any, labels: Any, span: range) -> np.ndarray:
-    labelled = pc.is_valid(tidy(as_cells(labels), BLANKS)).to_numpy()
-    return np.where(labelled, np.nan, as_floats(prediction, "prediction", span)[:, 0])
+def _unless_labelled(prediction: Any, labels: Measurements, span: range) -> np.ndarray:
+    values = as_floats(prediction, "prediction", span).astype(np.float64)
+    values[labels.rows] = np.nan
+    return values

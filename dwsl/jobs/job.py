@@ -1,14 +1,17 @@
 """What every job does around its own work: check the paths, connect, and record what was done."""
 
+import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, is_dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
+import dwsl
 from dwsl.engine import cluster, progress
+from dwsl.engine.checkpoints import Checkpoints
 from dwsl.engine.location import Location
 from dwsl.engine.results import Results
 from dwsl.engine.workspace import Workspace
@@ -18,10 +21,11 @@ from dwsl.io.outputs import output_format, write_results
 from dwsl.io.publish import Destination
 from dwsl.io.sources import Source
 from dwsl.jobs.options import Outputs, Runtime
+from dwsl.jobs.plan import plan
 
 Summary = dict[str, Any]
 
-_RECORDED_VERSIONS = ("dask", "numba", "numpy", "pyarrow", "scikit-learn", "zarr")
+_RECORDED_VERSIONS = ("dask", "lightgbm", "numba", "numpy", "pyarrow", "scikit-learn", "zarr")
 
 
 class Job:
@@ -36,63 +40,124 @@ class Job:
         options: Sequence[Any] = (),
     ) -> None:
         self.command, self.runtime, self.summary = command, runtime, Summary()
-        self.sources = {role: Source.find(paths) for role, paths in inputs.items() if paths}
+        self.sources = {role: Source.find(paths) for role, paths in inputs.items() if any(paths)}
         self.workspace = Workspace(runtime.work_dir, runtime.memory_limit)
         self._options = _merged(options)
         self._inputs = {role: source.describe() for role, source in self.sources.items()}
+        decisive = json.dumps(
+            [dwsl.__version__, command, self._options, self._inputs], sort_keys=True
+        )
+        self._fingerprint = hashlib.sha256(decisive.encode()).hexdigest()
         self._monitor = progress.current_monitor() or progress.Monitor()
-        self._output, self._save = self._destinations(outputs)
+        self._destinations = self._find_destinations(outputs)
+        self._pending = self._find_pending(outputs.overwrite)
 
-    @contextmanager
-    def running(self) -> Iterator[ExitStack]:
-        """Yields a stack for whatever must be closed before the cluster is."""
-        runtime = self.runtime
-        with (
-            self._monitor.watching(),
-            self.workspace,
-            cluster.connect(runtime.scheduler, runtime.workers, runtime.memory_limit, runtime.wait),
-            ExitStack() as stack,
-        ):
-            yield stack
-
-    def write(self, results: Results, kind: str = "results", **fields: Any) -> None:
-        if self._output:
-            fields |= {"arrays": list(results.like)}
-            write_results(
-                results,
-                self._output,
-                lambda: records.new_record(kind, **self._provenance(), **fields),
+    def run(self, work: Callable[[], None]) -> Summary:
+        """Do the work, unless it is done already or only a plan is wanted."""
+        if self._destinations and not self._pending:
+            self.summary["status"] = "up to date"
+        elif self.runtime.dry_run:
+            self.summary |= {"status": "dry run"} | plan(
+                self.command, self.sources, self._options, self.runtime
             )
+        else:
+            with self._running():
+                work()
+        paths = {role: each.location.url for role, each in self._destinations.items()}
+        return self.summary | paths | {"seconds": self._seconds()}
+
+    def write(
+        self,
+        results: Results,
+        kind: str = "results",
+        check: Callable[[], None] | None = None,
+        **fields: Any,
+    ) -> None:
+        """``check`` runs once the rows are written, and may stop them from being published."""
+
+        def record() -> records.Record:
+            if check:
+                check()
+            return records.new_record(
+                kind, **self._provenance(), **fields, arrays=list(results.like)
+            )
+
+        if destination := self._pending.get("output"):
+            write_results(results, destination, record)
 
     def save(self, estimator: Any) -> None:
         from dwsl.io.models import save_model
 
-        if self._save:
-            save_model(estimator, self._save, **self._provenance())
+        if destination := self._pending.get("model"):
+            save_model(estimator, destination, **self._provenance())
 
-    def finished(self) -> Summary:
-        written = {"output": self._output, "model": self._save}
-        paths = {role: each.location.url for role, each in written.items() if each}
-        return self.summary | paths | {"seconds": self._seconds()}
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        runtime = self.runtime
+        with self._monitor.watching(), self.workspace, ExitStack() as self.stack:
+            if runtime.resume and self._destinations:
+                self.stack.enter_context(self._resuming())
+            self.stack.enter_context(
+                cluster.connect(
+                    runtime.scheduler, runtime.workers, runtime.memory_limit, runtime.wait
+                )
+            )
+            yield
 
-    def _destinations(self, outputs: Outputs) -> tuple[Destination | None, Destination | None]:
+    @contextmanager
+    def _resuming(self) -> Iterator[None]:
+        """Checkpoints stay after any failure that a rerun might get past."""
+        first = next(iter(self._destinations.values())).location
+        place = Location.of(self.runtime.work_dir) if self.runtime.work_dir else first.parent
+        folder = (
+            place / f".{first.name}.{hashlib.sha256(first.url.encode()).hexdigest()[:8]}.resume"
+        )
+        limit = hashlib.sha256(repr((self._fingerprint, self.runtime.memory_limit)).encode())
+        checkpoints = Checkpoints(folder / limit.hexdigest()[:32])
+        try:
+            with checkpoints.keeping():
+                yield
+        except InputError:
+            folder.remove()
+            raise
+        folder.remove()
+        if checkpoints.resumed:
+            self.summary["resumed"] = list(dict.fromkeys(checkpoints.resumed))
+
+    def _find_destinations(self, outputs: Outputs) -> dict[str, Destination]:
         read = [root for source in self.sources.values() for root in source.roots]
-        output, save = (
-            Location.of(path) if path else None for path in (outputs.output, outputs.save)
-        )
-        if output:
-            output_format(output)
-        if output and save and (output.contains(save) or save.contains(output)):
+        given = {"output": outputs.output, "model": outputs.save}
+        paths = {role: Location.of(path) for role, path in given.items() if path}
+        if "output" in paths:
+            output_format(paths["output"])
+        if len(paths) == 2 and (
+            paths["output"].contains(paths["model"]) or paths["model"].contains(paths["output"])
+        ):
             raise InputError("--output and --save need paths of their own")
-        return (
-            Destination(output, outputs.overwrite, read) if output else None,
-            Destination(save, outputs.overwrite, read) if save else None,
+        return {role: Destination(path, outputs.overwrite, read) for role, path in paths.items()}
+
+    def _find_pending(self, overwrite: bool) -> dict[str, Destination]:
+        """What an interrupted run of this very job has published need not be written again."""
+        everything, runtime = self._destinations, self.runtime
+        was_cut_short = not runtime.dry_run and sum(each.prepare() for each in everything.values())
+        stale = {
+            role: each for role, each in everything.items() if not self._is_current(each.location)
+        }
+        pending = (
+            stale if runtime.resume or (not overwrite and (stale or was_cut_short)) else everything
         )
+        for destination in pending.values():
+            destination.require_replaceable()
+        return pending
+
+    def _is_current(self, location: Location) -> bool:
+        return (records.read_record(location) or {}).get("fingerprint") == self._fingerprint
 
     def _provenance(self) -> dict[str, Any]:
         return {
             "command": self.command,
             "written": datetime.now(UTC).isoformat(timespec="seconds"),
+            "fingerprint": self._fingerprint,
             "versions": {name: version(name) for name in _RECORDED_VERSIONS},
             "options": self._options,
             "inputs": self._inputs,
@@ -105,9 +170,13 @@ class Job:
 
 
 def _merged(groups: Sequence[Any]) -> dict[str, Any]:
-    """The options that decide the result, as JSON values."""
+    """The options that decide the result, as JSON values. Paths are among the inputs."""
     merged: dict[str, Any] = {}
     for group in groups:
         merged |= asdict(group) if is_dataclass(group) and not isinstance(group, type) else group
-    merged.pop("data", None)
-    return json.loads(json.dumps(merged, default=str))
+    kept = {
+        name: value
+        for name, value in merged.items()
+        if name not in ("data", "labels") and value not in (None, (), [])
+    }
+    return json.loads(json.dumps(kept, default=str))

@@ -16,6 +16,23 @@ class Data:
 
 
 @dataclass(frozen=True)
+class Labels:
+    """Columns of the data or, where it has them, of the file ``labels``."""
+
+    target: Sequence[str] = ()
+    target_std: Sequence[str] = ()
+    y_lower: Sequence[str] = ()
+    y_upper: Sequence[str] = ()
+    votes: Sequence[str] = ()
+    likelihood: Sequence[str] = ()
+    trusted: str | None = None
+    sample_weight: str | None = None
+    groups: str | None = None
+    labels: str | None = None
+    annotator: str | None = None
+
+
+@dataclass(frozen=True)
 class Outputs:
     output: str | None = None
     save: str | None = None
@@ -29,3 +46,5 @@ class Runtime:
     memory_limit: str | None = None
     work_dir: str | None = None
     wait: float = 30.0
+    resume: bool = False  # Skip a job that is done, and go on with one that was killed.
+    dry_run: bool = False

@@ -1,18 +1,88 @@
-"""Apply a saved model to new rows."""
+"""Apply a saved model to new rows, and say how far they have drifted."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import dwsl
-from dwsl.jobs.dataset import Dataset
+from dwsl.engine.location import Location
+from dwsl.errors import DriftError, InputError
+from dwsl.io import records
+from dwsl.jobs.fit import by_target
 from dwsl.jobs.job import Job, Summary
-from dwsl.jobs.options import Data, Outputs, Runtime
-from dwsl.jobs.regress import by_target
+from dwsl.jobs.labelling import LabelledData
+from dwsl.jobs.options import Data, Labels, Outputs, Runtime
 
 
-def predict(model: str, data: Data, outputs: Outputs, runtime: Runtime = Runtime()) -> Summary:
+@dataclass(frozen=True)
+class Thresholds:
+    max_outside: float | None = None
+    max_error: float | None = None
+    max_bias: float | None = None
+    min_coverage: float | None = None
+
+    def check(self, drift: dict[str, Any]) -> None:
+        for option, limit in asdict(self).items():
+            if limit is None:
+                continue
+            side, _, measure = option.partition("_")
+            values = [
+                abs(each[measure])
+                for each in (drift, *drift.get("targets", {}).values())
+                if measure in each
+            ]
+            if not values:
+                raise InputError(
+                    f"--{side}-{measure} cannot be checked: these rows and this model give no "
+                    f"{measure}"
+                )
+            worst = max(values) if side == "max" else min(values)
+            if worst > limit if side == "max" else worst < limit:
+                raise DriftError(
+                    f"drift: {measure} is {worst:.4g}, past --{side}-{measure} {limit:g}; no "
+                    "output was published"
+                )
+
+
+def predict(
+    model: str,
+    data: Data,
+    outputs: Outputs,
+    labels: Labels = Labels(),
+    thresholds: Thresholds = Thresholds(),
+    runtime: Runtime = Runtime(),
+) -> Summary:
+    """Without ``labels``, the label columns of the fit are used if the data has them."""
     estimator = dwsl.load(model)
-    job = Job("predict", {"model": [model], "data": data.data}, outputs, runtime, [data])
-    with job.running():
-        dataset = Dataset(job, data, fitted=estimator.encoding_)
-        results = by_target(estimator.results(dataset.features()), estimator)
+    fitted = (records.read_record(Location.of(model)) or {}).get("options", {})
+    inputs = {"model": [model], "data": data.data, "labels": [labels.labels]}
+    job = Job("predict", inputs, outputs, runtime, [data, labels, thresholds])
+    is_named = bool(labels.target)
+    if not is_named:
+        labels = replace(
+            labels, target=fitted.get("target", ()), target_std=fitted.get("target_std", ())
+        )
+
+    def work() -> None:
+        dataset = LabelledData(
+            job, data, labels, not hasattr(estimator, "classes_"), estimator.encoding_
+        )
+        y, arguments = None, {}
+        if (
+            is_named
+            or labels.labels
+            or (labels.target and all(map(dataset.table.has, labels.target)))
+        ):
+            y = dataset.y()
+            arguments = (
+                dataset.arguments() if is_named or all(map(dataset.has, labels.target_std)) else {}
+            )
+        results, report = estimator.watched_results(dataset.features(), y, **arguments)
         job.summary |= {"rows": dataset.table.n_rows, "features": dataset.feature_names()}
-        job.write(dataset.with_id(results))
-    return job.finished()
+
+        def check() -> None:
+            job.summary["drift"] = report()
+            thresholds.check(job.summary["drift"])
+
+        job.write(dataset.with_id(by_target(results, estimator)), check=check)
+
+    return job.run(work)

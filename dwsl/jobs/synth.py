@@ -1,14 +1,25 @@
 """Write generated data."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dwsl import datasets
+from dwsl.errors import InputError, listing
+from dwsl.io.outputs import output_format
+from dwsl.jobs.class_options import scenario
 from dwsl.jobs.job import Job, Summary
 from dwsl.jobs.options import Outputs, Runtime
+from dwsl.jobs.weaken import sets_as_text
+
+_OPTIONS = {
+    "regression": {"noise", "exact", "uncertain", "delta", "random_state"},
+    "classification": {"n_features", "n_classes", "mixing", "random_state"},
+}
 
 
 def synth(
+    task: str,
     rows: int,
     options: dict[str, Any],
     outputs: Outputs,
@@ -16,16 +27,31 @@ def synth(
     runtime: Runtime = Runtime(),
 ) -> Summary:
     """The record names the features, so that ``y_true`` does not become one by default."""
-    job = Job("synth", {}, outputs, runtime, [{"rows": rows, "truth": truth}, options])
-    with job.running():
-        data = datasets.regression_rows(rows, **options)
-        if not truth:
-            data = data.map(_without_truth)
+    if misplaced := options.keys() - _OPTIONS[task]:
+        raise InputError(f"{listing(sorted(misplaced))} cannot be used with --task {task}")
+    job = Job(
+        "synth", {}, outputs, runtime, [{"task": task, "rows": rows, "truth": truth}, options]
+    )
+
+    def work() -> None:
+        if "mixing" in options:
+            options["mixing"] = scenario(
+                options["mixing"], options.get("n_classes", 3), options.get("random_state", 0)
+            )
+        generate: Any = (
+            datasets.regression_rows if task == "regression" else datasets.classification_rows
+        )
+        data = generate(rows, **options).map(
+            partial(_as_written, truth=truth, in_table=output_format(outputs.output) != "zarr")
+        )
         features = [f"x{j}" for j in range(data.like["X"].shape[1])]
         job.summary |= {"rows": rows, "columns": list(data.like)}
         job.write(replace(data, labels={"X": features}), "data", features=features)
-    return job.finished()
+
+    return job.run(work)
 
 
-def _without_truth(block: dict[str, Any]) -> dict[str, Any]:
-    return {name: values for name, values in block.items() if name != "y_true"}
+def _as_written(block: dict[str, Any], truth: bool, in_table: bool) -> dict[str, Any]:
+    if in_table and block["y"].ndim == 2:
+        block = block | {"y": sets_as_text(block["y"], range(block["y"].shape[1]))}
+    return {name: values for name, values in block.items() if truth or name != "y_true"}

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from dwsl.kernels.jit import inlined, kernel
+from dwsl.kernels.pairs import pack_tile, pair_quad_products
 from dwsl.kernels.simd import LANES, if_less, load, splat, store
 from dwsl.kernels.tiles import QUAD, quad_products, standardise_into, transpose_into
-from dwsl.kernels.pairs import pack_tile, pair_quad_products
 
 
 @inlined

@@ -76,14 +76,12 @@ class BoostingLearner:
             errors.append(valid.error(scores))
             if _has_levelled(errors):
                 break
-        arrays = (
-            np.concatenate([getattr(p, name) for p in parts])
+        arrays = {
+            name: np.concatenate([getattr(p, name) for p in parts])
             for name in ("splits", "thresholds", "leaves")
-        )
-        trees, ends = (
-            BoostedTrees(*arrays, level),
-            np.cumsum([len(p.splits) // outputs for p in parts]),
-        )  # type: ignore[call-arg,arg-type]
+        }
+        trees = BoostedTrees(**arrays, level=level)
+        ends = np.cumsum([len(part.splits) // outputs for part in parts])
         return [
             Candidate(int(end), trees.rounds(0, end), error)
             for end, error in zip(ends, errors, strict=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.engine.blocks import Blocks
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.executor import one_blas_thread
 from dwsl.errors import InputError
 from dwsl.learners.examples import Examples
@@ -69,6 +70,7 @@ def assign_folds(
     return fold_of[members]
 
 
+@resumable("fit models")
 def cross_fit(
     jobs: Sequence[tuple[Learner, Examples]], folds: np.ndarray, seed: int, is_light: bool = False
 ) -> list[CrossFit]:

@@ -61,9 +61,7 @@ class Curvature:
         """For the gradient of the loss plus the penalty, both divided by ``total``."""
         ((on_weights, on_biases),) = penalty.layers
         ridge = np.column_stack([on_weights, on_biases])
-        solve = {"dense": _solve_dense, "factored": _solve_factored, "diagonal": _solve_diagonal}[
-            self.form
-        ](*(part.astype(np.float64) for part in sums), ridge)
+        solve = _SOLVERS[self.form](*(part.astype(np.float64) for part in sums), ridge)
 
         def precondition(gradient: np.ndarray) -> np.ndarray:
             c = len(ridge)
@@ -117,3 +115,10 @@ def _solve_diagonal(by_weight: np.ndarray, by_bias: np.ndarray, ridge: np.ndarra
     curvature = np.column_stack([by_weight, by_bias]) + ridge
     curvature += _FLOOR * curvature.max() + 1e-12
     return lambda G: G / curvature
+
+
+_SOLVERS: dict[str, Any] = {
+    "dense": _solve_dense,
+    "factored": _solve_factored,
+    "diagonal": _solve_diagonal,
+}

@@ -30,7 +30,7 @@ class Embedding:
         d = Z.shape[1]
         warped = np.arcsinh((Z - centre) * scale)
         spread = warped.std(axis=0)
-        is_binary = ((Z == Z.min(axis=0)) | (Z == Z.max(axis=0))).all(axis=0)
+        is_binary = ((Z.min(axis=0) == Z) | (Z.max(axis=0) == Z)).all(axis=0)
         spread = np.where(is_binary, np.ptp(warped, axis=0) / 2, spread)
         slopes = np.diag(np.divide(1, spread, out=np.zeros(d), where=spread > 1e-6))
         mean = warped.mean(axis=0, dtype=np.float64)

@@ -25,7 +25,7 @@ class Loss:
 
 @dataclass(frozen=True)
 class Examples:
-    """Row i has the label ``table[index[i]]``. With no ``loss``, labels are fitted by least squares."""
+    """Row i has the label ``table[index[i]]``. No ``loss`` means least squares."""
 
     Z: Any
     table: np.ndarray

@@ -51,7 +51,9 @@ class ForestLearner:
             .tree_
             for _ in range(count)
         ]
-        return [Candidate.scored(*each, fold) for each in zip(_SHRINKAGES, _export(trees), strict=True)]
+        return [
+            Candidate.scored(*each, fold) for each in zip(_SHRINKAGES, _export(trees), strict=True)
+        ]
 
 
 def _export(trees: list[Any]) -> Iterator[Forest]:
@@ -68,7 +70,10 @@ def _export(trees: list[Any]) -> Iterator[Forest]:
         [np.maximum(joined("feature"), 0), *children, np.maximum(is_leaf.cumsum() - 1, 0)]
     )
     splits, thresholds = splits.astype(np.uint32), just_above(joined("threshold"))
-    means, counts = joined("value")[:, :, 0].astype(np.float32), joined("n_node_samples").astype(np.float32)
+    means, counts = (
+        joined("value")[:, :, 0].astype(np.float32),
+        joined("n_node_samples").astype(np.float32),
+    )
     for shrinkage in _SHRINKAGES:
         values, level = means.copy(), roots
         while shrinkage and len(level := level[~is_leaf[level]]):

@@ -1,7 +1,7 @@
 """Kernel ridge regression on a bounded set of centres, in a metric that is learnt from the labels.
 
 The metric is a root of the average outer product of the fit's gradients, so it stretches the
-directions in which the target changes. Leave-one-out error picks the metric, the kernel and the ridge.
+directions in which the target changes. Leave-one-out error picks the metric, kernel and ridge.
 """
 
 from __future__ import annotations

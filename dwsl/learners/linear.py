@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.progress import stage
 from dwsl.learners.crossfit import Candidate, Fold
 from dwsl.learners.curvature import Curvature
@@ -79,6 +80,7 @@ def fit_all_rows(
     """``blocks`` hold Examples, whose weights sum to ``total``."""
     curvature = Curvature.for_all_rows(sample)
 
+    @resumable("gradient pass")
     def sums(network: Network, curvature: Curvature | None) -> tuple[Any, ...]:
         rate = curvature and curvature.rows / max(total * _mean_doubt(network, sample), 1e-9)
         with stage("gradient pass"):
@@ -123,7 +125,7 @@ class LinearLearner:
 
     def __call__(self, fold: Fold) -> list[Candidate]:
         """Weakens the penalty, each fit starting from the last, until validation turns worse."""
-        train, point, path = fold.train, None, []  # type: ignore[var-annotated]
+        train, point, path = fold.train, None, list[Candidate]()
         for l2 in self.penalties:
             point = fit_sample(train, l2, tolerance=3e-4, most=60, start=point).point
             path.append(Candidate.scored(l2, Network((train.width, train.outputs), point), fold))

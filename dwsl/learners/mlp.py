@@ -14,6 +14,7 @@ import numpy as np
 
 from dwsl.engine import progress
 from dwsl.engine.blocks import Blocks
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.rows import even_sizes, join_rows
 from dwsl.engine.workspace import Workspace
 from dwsl.kernels.adam import adam_step
@@ -59,10 +60,11 @@ class Adam:
 
         return self._fit(one_round, len(train), valid, rng)
 
+    @resumable("train network")
     def fit_shards(
         self, pieces: Blocks, like: Examples, valid: Examples, replicas: int, seed: int
     ) -> Trained:
-        """``pieces`` come from ``shuffled``. ``like`` is a sample whose weights sum to the total."""
+        """``pieces`` come from ``shuffled``. ``like`` is a sample with the whole weight."""
         rng, replicas = np.random.default_rng(seed), min(replicas, _MOST_REPLICAS)
         order, stats = _endless_order(len(pieces.sizes), rng), _Scale.of(like, pieces.n_rows)
         loss, outputs = like.loss, like.outputs

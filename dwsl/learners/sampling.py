@@ -15,6 +15,8 @@ from dwsl.learners.examples import standardised
 _MOST_VALUES = 32_000_000
 _FEWEST_ROWS = 5000
 _UNLABELLED_ROWS = 30_000
+_DIAGNOSTIC_ROWS = 2000
+_SUSPECT_ROWS = 50
 
 
 def bounded(rows: int, width: int) -> int:
@@ -38,7 +40,7 @@ class LabelledSample:
 def draw(
     labels: Blocks, strata_of: Callable[[Any], np.ndarray], counts: np.ndarray, size: int, seed: int
 ) -> LabelledSample:
-    """``counts`` are the strata's sizes. Each is drawn in proportion, but with a floor on its rows."""
+    """``counts`` are the strata's sizes. Each is drawn in proportion, but not below a floor."""
     floor = size / (4 * np.count_nonzero(counts))
     rates = np.minimum(np.maximum(size / counts.sum(), floor / np.maximum(counts, 1)), 1)
     parts = labels.map(_draw_block, labels.spans, strata_of=strata_of, rates=rates, seed=seed)
@@ -95,3 +97,10 @@ def scan_sample(
         return Scanned(None, None, standardised(labelled, None), unlabelled)
     scaler = Scaler.of(moments).oriented(labelled)
     return Scanned(moments, scaler, scaler(labelled), scaler(unlabelled))
+
+
+def diagnostic_rows(quality: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Random rows and the most suspect ones, with a mark on those that were drawn at random."""
+    drawn = some_rows(len(quality), _DIAGNOSTIC_ROWS, seed)
+    rows = np.union1d(drawn, np.argsort(quality, kind="stable")[:_SUSPECT_ROWS])
+    return rows, np.isin(rows, drawn)

@@ -1,4 +1,4 @@
-"""The Woodbury solve as a learner: labels spread over a graph that unlabelled rows hold together."""
+"""The Woodbury solve as a learner: labels spread over a graph of all the rows."""
 
 from __future__ import annotations
 

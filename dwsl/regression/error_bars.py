@@ -1,7 +1,7 @@
 """The distribution of the true value around a prediction.
 
-truth = prediction + scale(x) * E, and label = truth + noise. E is a mixture of normals, so it can be
-skewed and long-tailed while the labels' own noise and limits are still handled in closed form.
+truth = prediction + scale(x) * E, and label = truth + noise. E is a mixture of normals, so it can
+be skewed and long-tailed while the labels' own noise and limits are still handled in closed form.
 """
 
 from __future__ import annotations
@@ -105,7 +105,8 @@ class ErrorBars:
         self, prediction: np.ndarray, signs: np.ndarray, labels: Readings, weight: np.ndarray
     ) -> ErrorBars:
         _, means, variances = self.mixture[:, :, None]
-        # The constant is free, but held near its start so that very noisy labels cannot drive it to 0.
+        # The constant is free, but held near its start so that very noisy labels cannot drive it to
+        # 0.
         centre, precision = (
             np.append(self.slopes[0], 0 * self.slopes[1:]),
             np.append(1, np.full(len(signs), _SLOPE_STD**-2)),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.learners.estimates import mean_and_margin
+from dwsl.learners.sampling import diagnostic_rows
 from dwsl.regression.model import COVERAGE, TargetModel
 from dwsl.weak.measurements import Measurements
 
@@ -42,4 +43,23 @@ def evaluate(
         "coverage": float(np.average(is_covered, weights=weight)),
         "against": against + ", in new groups" * (labels.group is not None),
         "rows": len(rows),
+    }
+
+
+def diagnose(
+    model: TargetModel, forecast: np.ndarray, labels: Measurements, seed: int
+) -> dict[str, np.ndarray]:
+    readings = model.readings(labels)
+    quality = model.bars.p_values(forecast[0], forecast[1], readings)
+    rows, is_random = diagnostic_rows(quality, seed)
+    labels, held_out = labels.take(rows), model.columns(forecast[:, rows])
+    return {
+        "row": labels.rows,
+        "is_random": is_random,
+        "label": labels.value,
+        "label_std": model.scale * np.sqrt(readings.variance[rows]),
+        "label_lower": labels.lower,
+        "label_upper": labels.upper,
+        "held_out": held_out["prediction"],
+        "label_quality": quality[rows],
     }

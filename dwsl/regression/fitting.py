@@ -48,13 +48,18 @@ class RegressorFit:
             labels = replace(drawn.labels, weight=drawn.weight).of_target(j)
             self.fits.append(TargetFit(scanned.Z[is_own], labels, unlabelled, answer_counts, seed))
         models = tuple(fit.model for fit in self.fits)
+        scaler: Any = scanned.scaler
         self.model = RegressorModel(
-            scanned.scaler, Support.of(scanned.everything(), seed), targets.shape, models
-        )  # type: ignore[arg-type]
+            scaler, Support.of(scanned.everything(), seed), targets.shape, models
+        )
 
     @property
     def evaluation(self) -> Any:
         return self.for_each_target([fit.evaluation for fit in self.fits])
+
+    @property
+    def diagnostics(self) -> list[dict[str, np.ndarray]]:
+        return [fit.diagnose() for fit in self.fits]
 
     def for_each_target(self, values: list[Any]) -> Any:
         """The one value for a 1-D target, and otherwise a dict by the targets' names or numbers."""

@@ -55,7 +55,7 @@ class Signs:
 
 @dataclass(frozen=True)
 class Predictor:
-    """The guide, which is a blend of models, and the graph's correction to it. In standard units."""
+    """The guide, a blend of models, and the graph's correction to it. In standard units."""
 
     members: tuple[Member, ...]
     weights: np.ndarray

@@ -41,7 +41,7 @@ class Readings(RowFields):
     def update(
         self, mean: np.ndarray, variance: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log-likelihood, and the truth's posterior mean and variance. Rows are the last axis."""
+        """The log-likelihood, and the truth's posterior mean and variance. Rows come last."""
         total = variance + self.variance
         root, gain = np.sqrt(total), variance / total
         z, narrowing = (self.value - mean) / root, np.ones_like(total)
@@ -86,7 +86,7 @@ class Readings(RowFields):
 
 
 def _truncated(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For a standard normal between a and b: the log of its mass, its mean, and 1 - its variance."""
+    """For a standard normal between a and b: its log mass, its mean, and 1 - its variance."""
     side = np.where(a > -b, -1, 1)  # The lower tail is the one that keeps its digits.
     a, b = np.minimum(side * a, side * b), np.maximum(side * a, side * b)
     b = np.clip(b, -1e3, 40)

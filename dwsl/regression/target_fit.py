@@ -21,7 +21,7 @@ from dwsl.learners.linear import ridge_learner
 from dwsl.learners.sampling import some_rows
 from dwsl.regression.correction import fit_correction
 from dwsl.regression.error_bars import ErrorBars, error_variance
-from dwsl.regression.evaluation import evaluate
+from dwsl.regression.evaluation import diagnose, evaluate
 from dwsl.regression.model import HeldOut, Predictor, Signs, TargetModel
 from dwsl.regression.readings import Readings
 from dwsl.weak.measurements import Measurements
@@ -72,8 +72,11 @@ class TargetFit:
                 self._some(5 * _CALIBRATION_ROWS),
             )
 
+    def diagnose(self) -> dict[str, np.ndarray]:
+        return diagnose(self.model, self.held_out.forecast, self._labels, self._seed)
+
     def _weigh_labels(self, answer_counts: dict[Any, int] | None) -> None:
-        """Settles the raters, a value for each limit, and the model error that weights allow for."""
+        """Settles the raters, a value for each limit, and the model error in the weights."""
         self._raters: Raters | None = None
         self._readings = readings = Readings.of(self._labels, *self._units, None)
         self._values, self._error_variance = readings.value.copy(), _FIRST_ERROR_VARIANCE

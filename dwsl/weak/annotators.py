@@ -45,7 +45,8 @@ class Annotators:
         c, totals = answers.shape[1], answers.sum(axis=1)
         if answers.size * c > _MOST_ENTRIES:
             raise InputError(
-                f"{len(names)} annotators of {c} classes need {answers.size * c} confusion entries, "
+                f"{len(names)} annotators of {c} classes need {answers.size * c} confusion "
+                "entries, "
                 f"and the limit is {_MOST_ENTRIES}; merge annotators who have few answers"
             )
         one_sided = (np.count_nonzero(answers, axis=1) == 1) & (totals < n_rows)

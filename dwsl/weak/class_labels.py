@@ -82,9 +82,8 @@ class ClassLabels:
             per_row(sample_weight, features, "sample_weight"),
             per_row(groups, features, "groups"),
         )
-        blocks = features.spans.map(
-            reader, weak and weak.blocks, trusted and trusted.blocks, *traits
-        )  # type: ignore[arg-type]
+        columns = (column.blocks if column else None for column in (weak, trusted))
+        blocks = features.spans.map(reader, *columns, *traits)
         return cls(blocks, form, names, getattr(y, "annotators", ()))
 
 
@@ -204,6 +203,7 @@ class _Reader:
             problem = "likelihoods must be finite and not negative, and all 0 is impossible"
         if bad.any():
             raise InputError(
-                f"{problem}, but {row_name(span[bad.argmax()])} is {listing(values[bad.argmax()], 5)}"
+                f"{problem}, but {row_name(span[bad.argmax()])} is "
+                f"{listing(values[bad.argmax()], 5)}"
             )
         return (values / totals[:, None]).astype(np.float32), observed

@@ -1,4 +1,4 @@
-"""Decide, once for the whole input, which form a classifier's labels have and what the classes are."""
+"""Decide, once for the whole input, the form of a classifier's labels and its classes."""
 
 from __future__ import annotations
 
@@ -164,7 +164,8 @@ def _survey_matrix(values: np.ndarray, span: range) -> Survey:
     blank = np.isnan(values).all(axis=1)
     if (bad := ~((values >= 0) & (values <= 1 + 1e-6)).all(axis=1) & ~blank).any():
         raise InputError(
-            f"{row_name(span[bad.argmax()])} of y is not a candidate set of 0 and 1, probabilities, "
+            f"{row_name(span[bad.argmax()])} of y is not a candidate set of 0 and 1, "
+            "probabilities, "
             "or all NaN; if its columns are annotators, pass Votes(y)"
         )
     return Survey(

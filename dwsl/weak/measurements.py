@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.checkpoints import resumable
 from dwsl.engine.inputs import as_rows, per_row
 from dwsl.engine.progress import stage
 from dwsl.engine.rows import RowFields
@@ -23,7 +24,7 @@ _ARGUMENTS = ("y_std", "y_lower", "y_upper", "sample_weight", "groups")
 
 @dataclass(frozen=True)
 class Measurements(RowFields):
-    """The rows of a block that have any label. Labels are rows x targets, NaN where there is none."""
+    """The rows of a block that have any label. Labels are rows x targets, NaN if absent."""
 
     rows: np.ndarray
     value: np.ndarray  # For a limit, the limit itself; for a range, its middle.
@@ -33,6 +34,12 @@ class Measurements(RowFields):
     weight: np.ndarray | None = None
     group: np.ndarray | None = None
     answers: Any = None
+
+    def nearest_to(self, prediction: np.ndarray) -> np.ndarray:
+        """Each label's value or, for a limit or a range, its point nearest the prediction."""
+        return np.where(
+            np.isnan(self.lower), self.value, np.clip(prediction, self.lower, self.upper)
+        )
 
     def of_target(self, j: int) -> Measurements:
         """The rows on which this target is labelled, with its labels as 1-D arrays."""
@@ -56,7 +63,7 @@ class Targets:
 
     @classmethod
     def read(cls, features: Blocks, y: Any, **arguments: Any) -> Targets:
-        """``arguments`` are those of ``fit``: any of y_std, y_lower, y_upper, sample_weight, groups."""
+        """``arguments`` are those of ``fit``, by their names there."""
         if y is None:
             raise InputError("fit requires y to be passed, but the target y is None")
         labels = y if isinstance(y, Votes) else as_rows(y)
@@ -64,11 +71,10 @@ class Targets:
             raise InputError(f"y must be 1-D, or rows by targets, but has shape {labels.shape}")
         if isinstance(y, Votes) and any(arguments.get(name) is not None for name in _ARGUMENTS[:3]):
             raise InputError("votes take no y_std or limits: each rater's noise is learnt")
-        others = (per_row(arguments.get(name), features, name) for name in _ARGUMENTS)
-        blocks = labels.aligned(features, "y").map(read_block, features.spans, *others)
+        blocks = measurement_blocks(features, labels, **arguments)
         with stage("count labels"):
             blocks = blocks if blocks.lazy else blocks.persist()
-            counts = blocks.map(_tally).reduce(add_each)
+            counts = _count(blocks)
         targets = cls(blocks, labels.shape[1:], getattr(labels, "names", None), *counts)
         for j in np.flatnonzero(targets.value.count == 0):
             which = f" for target {targets.names[j] if targets.names else j}" * bool(targets.shape)
@@ -86,6 +92,12 @@ class Targets:
         counts = self.value.count
         first_twin = ((self.overlap == counts) & (self.overlap == counts[:, None])).argmax(axis=1)
         return [np.flatnonzero(first_twin == first) for first in np.unique(first_twin)]
+
+
+def measurement_blocks(features: Blocks, y: Any, **arguments: Any) -> Blocks:
+    others = (per_row(arguments.get(name), features, name) for name in _ARGUMENTS)
+    labels = y if isinstance(y, Votes) else as_rows(y)
+    return labels.aligned(features, "y").map(read_block, features.spans, *others)
 
 
 def read_block(
@@ -180,6 +192,11 @@ def _mean_answers(answers: Answers) -> dict[str, np.ndarray]:
         squares = answers.sums((answers.label - mean[answers.row]) ** 2)
         error = np.sqrt(squares / (answers.counts * (answers.counts - 1.0)))
     return {"value": mean[:, None], "std": error[:, None]}
+
+
+@resumable("count labels")
+def _count(blocks: Blocks) -> tuple[Any, ...]:
+    return blocks.map(_tally).reduce(add_each)
 
 
 def _tally(block: Measurements) -> tuple[Any, ...]:

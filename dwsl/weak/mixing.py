@@ -54,8 +54,8 @@ class Mixing(ABC):
             else int(np.random.default_rng(random_state).integers(2**31))
         )
         blocks = as_rows(y).blocks.for_width(self.n_classes)
-        drawn = blocks.map(self._sample_block, blocks.spans, seed=seed)
-        return drawn.to_array(self._sample_block(np.empty(0, int), range(0), seed))
+        drawn = blocks.map(self.sample_block, blocks.spans, seed=seed)
+        return drawn.to_array(self.sample_block(np.empty(0, int), range(0), seed))
 
     def log_likelihood(self, z: Any) -> Any:
         """log M[z, :] for each row, and 0 on unlabelled rows."""
@@ -78,6 +78,10 @@ class Mixing(ABC):
         labels = self._left_inverse_of(given, weighted=kind != "pinv")
         # The paper subtracts row minima of V, which can change the winning class. Columns cannot.
         return labels - labels.min(axis=1, keepdims=True) if kind == "convex" else labels
+
+    def marginals(self) -> np.ndarray:
+        """The matrix itself or, for sets, P(class i is a candidate | true class j)."""
+        return self.matrix if self.patterns is None else self.patterns.T @ self.matrix
 
     def example_set(self) -> np.ndarray:
         """Some candidate set that is possible."""
@@ -109,7 +113,7 @@ class Mixing(ABC):
     @abstractmethod
     def _draw(self, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
 
-    def _sample_block(self, y: Any, span: range, seed: int) -> np.ndarray:
+    def sample_block(self, y: Any, span: range, seed: int) -> np.ndarray:
         classes = Vocabulary(self.classes or range(self.n_classes)).codes(y)
         if (classes == UNLABELLED).any():
             raise InputError("every row needs a true class to draw a weak label from")
@@ -187,7 +191,8 @@ class MatrixMixing(Mixing):
     @cached_property
     def _sorted_patterns(self) -> tuple[np.ndarray, np.ndarray]:
         keys = _keys(np.asarray(self.patterns))
-        return (order := np.argsort(keys)), keys[order]
+        order = np.argsort(keys)
+        return order, keys[order]
 
     @cached_property
     def _rank(self) -> int:
@@ -216,7 +221,7 @@ def _keys(sets: np.ndarray) -> np.ndarray:
 class IndependentMixing(Mixing):
     """The true class is in the set with probability alpha, and each other class with beta.
 
-    M[z, y] depends only on the size of z and on whether y is in it, so nothing of size 2^c is built.
+    M[z, y] depends only on the size of z and on whether y is in it, so 2^c rows are not built.
     """
 
     size: int
@@ -236,6 +241,10 @@ class IndependentMixing(Mixing):
     @property
     def matrix(self) -> np.ndarray:  # type: ignore[override]
         return np.exp(self.log_likelihood_of(self.patterns > 0))
+
+    def marginals(self) -> np.ndarray:
+        full = self.never_full * self.alpha * self.beta ** (self.size - 1)
+        return (np.where(np.eye(self.size), self.alpha, self.beta) - full) / (1 - full)
 
     def require_identifiable(self) -> None:
         if abs(self.alpha - self.beta) < _LEAST_SINGULAR_RATIO:

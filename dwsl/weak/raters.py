@@ -41,7 +41,8 @@ class Raters:
             squares = np.bincount(who, (gap - bias[who]) ** 2 + doubt[given.row], size)
             pooled = np.exp(np.average(np.log(variance), weights=np.minimum(counts, 10)))
             variance = (squares + _POOLED_ANSWERS * pooled) / (counts + _POOLED_ANSWERS) + least
-            # The prediction shares the crowd's bias, so only differences between raters can be learnt.
+            # The prediction shares the crowd's bias, so only differences between raters can be
+            # learnt.
             shared = np.average(bias, weights=counts / variance / precision)
             offset, bias = offset - shared, bias - shared * (counts > 0)
             bias_variance = np.mean((bias**2 + 1 / precision)[counts > 0]) + least

@@ -18,7 +18,8 @@ def weights_of(sample_weight: Any, rows: np.ndarray, span: range) -> np.ndarray 
     weight = as_floats(sample_weight, "sample_weight", span)[rows, 0].astype(np.float64)
     if (bad := ~((weight >= 0) & (weight < np.inf))).any():
         raise InputError(
-            f"sample_weight is negative, missing or infinite in {row_name(span[rows[bad.argmax()]])}"
+            "sample_weight is negative, missing or infinite in "
+            f"{row_name(span[rows[bad.argmax()]])}"
         )
     return weight
 

@@ -99,12 +99,7 @@ class Votes:
         row = np.asarray(row)
         if row.dtype.kind not in "iu" or row.min() < 0 or row.max() >= (n_rows or np.inf):
             raise InputError("row must hold row numbers of X, which are whole and start at 0")
-        names = sorted_names(
-            [n for n in map(clean_name, distinct_values(annotator)[0]) if n is not None]
-        )
-        who = Vocabulary(names).codes(annotator)
-        if who.min() < 0:
-            raise InputError(f"answer {who.argmin()} has no annotator")
+        names, who = number_annotators(annotator)
         label = (
             label
             if isinstance(label, np.ndarray) and label.dtype.kind in "fiub"
@@ -150,6 +145,17 @@ class Votes:
             counts = np.pad(answers.counts, (0, features.n_rows - len(self)))
             blocks = Blocks.of_values([replace(answers, counts=counts)], [features.n_rows])
         return Rows(blocks, None).aligned(features, name)
+
+
+def number_annotators(annotator: Any) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The annotators' names, and each answer's position among them."""
+    names = sorted_names(
+        [name for name in map(clean_name, distinct_values(annotator)[0]) if name is not None]
+    )
+    who = Vocabulary(names).codes(annotator)
+    if who.min() < 0:
+        raise InputError(f"answer {who.argmin()} has no annotator")
+    return names, who
 
 
 def _long_form(wide: Any) -> Answers:

@@ -1,0 +1,103 @@
+"""How new rows differ from the training rows and, given labels, how the model does on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from dwsl.engine.results import TALLY
+from dwsl.features.scan import Names, require_finite
+from dwsl.features.support import SHARE_OUTSIDE
+from dwsl.regression.model import COVERAGE
+from dwsl.weak.measurements import Measurements
+
+_MEASURED_ROWS = 2048  # Of each block.
+_SHOWN_FEATURES = 3
+
+Sums = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Predicts a block, and sums what ``report`` needs."""
+
+    model: Any
+    names: Names
+    compare: Callable[[dict[str, np.ndarray], Any], Sums] | None
+
+    def __call__(self, X: Any, span: range, labels: Any) -> dict[Any, Any]:
+        outputs, sums = self.model.predict(require_finite(X, span, self.names)), Sums()
+        if support := self.model.support:
+            some = np.random.default_rng(span.start).choice(
+                len(X), min(len(X), _MEASURED_ROWS), replace=False
+            )
+            Z = self.model.scaler(X[some])
+            distance, share = support.distance(Z), len(X) / len(Z)
+            sums |= {"rows": len(X), "distance": share * distance.sum() / support.typical}
+            sums |= {
+                "outside": share * (distance > support.edge).sum(),
+                "shift": share * Z.sum(axis=0, dtype=float),
+            }
+        if self.compare:
+            sums |= self.compare(outputs, labels)
+        return outputs | {TALLY: sums}
+
+    def report(self, tallies: list[Sums], targets: list[str] | None) -> dict[str, Any]:
+        sums = reduce(lambda a, b: {key: a[key] + b[key] for key in a}, tallies)
+        report = self._distances(sums) if "rows" in sums else {}
+        labelled = np.atleast_1d(sums.get("labelled", 0))
+        by_target = {
+            (targets[j] if targets else str(j)): _scores(sums, j)
+            for j in np.flatnonzero(labelled).tolist()
+        }
+        if len(labelled) == 1:
+            return report | next(iter(by_target.values()), {})
+        return report | {"targets": by_target}
+
+    def _distances(self, sums: Sums) -> dict[str, Any]:
+        shift = sums["shift"] / sums["rows"] * np.sign(self.model.scaler.inverse_scale)
+        largest = np.argsort(-np.abs(shift), kind="stable")[:_SHOWN_FEATURES]
+        return {
+            "distance": float(sums["distance"] / sums["rows"]),
+            "outside": float(sums["outside"] / sums["rows"]),
+            "outside_in_training": SHARE_OUTSIDE,
+            "shifted_features": {str(self.names[j]): round(float(shift[j]), 2) for j in largest},
+        }
+
+
+def _scores(sums: Sums, j: int) -> dict[str, Any]:
+    n = int(np.atleast_1d(sums["labelled"])[j])
+    if "agreed" in sums:
+        return {"labelled": n, "error": 1 - sums["agreed"] / n}
+    means = {
+        key: float(sums[key][j] / n)
+        for key in ("bias", "mae", "squares", "coverage")
+        if key in sums
+    }
+    return {"labelled": n, "error": max(means.pop("squares"), 0) ** 0.5} | means
+
+
+def compare_values(outputs: dict[str, np.ndarray], labels: Measurements) -> Sums:
+    """Errors against the truth: each label's own variance is taken out, and widens its interval."""
+
+    def column(name: str) -> np.ndarray:
+        return outputs[name][labels.rows].reshape(labels.value.shape)
+
+    predicted = column("prediction")
+    error = predicted - labels.nearest_to(predicted)
+    terms = {
+        "labelled": error == error,
+        "bias": error,
+        "mae": abs(error),
+        "squares": error**2 - labels.std**2,
+    }
+    if "lower" in outputs:
+        noise = special.ndtri((1 + COVERAGE) / 2) * labels.std
+        room = np.where(error > 0, predicted - column("lower"), column("upper") - predicted)
+        terms["coverage"] = abs(error) <= np.hypot(room, noise) * (1 + 1e-9)
+    return {key: np.nansum(term, axis=0) for key, term in terms.items()}

@@ -1,0 +1,77 @@
+"""The options that describe classes and their mixing, which are all text on a command line."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dwsl import mixing
+from dwsl.engine.blocks import Blocks
+from dwsl.engine.location import Location
+from dwsl.engine.rows import block_sizes
+from dwsl.errors import InputError, listing
+from dwsl.features.text import as_floats
+from dwsl.io.csv import CsvOptions
+from dwsl.io.dialect import read_dialect
+from dwsl.weak.label_forms import LabelColumn, find_classes
+from dwsl.weak.mixing import Mixing
+from dwsl.weak.vocabulary import spelling
+
+_SCENARIOS: dict[str, tuple[Callable[..., Mixing], str]] = {
+    "noisy": (mixing.noisy, "ALPHA"),
+    "random_noise": (mixing.random_noise, "ALPHA"),
+    "random_weak": (mixing.random_weak, "ALPHA"),
+    "ipl": (mixing.ipl, "ALPHA,BETA"),
+    "quasi_ipl": (mixing.quasi_ipl, "BETA"),
+}
+
+
+def is_file(spec: str | None) -> bool:
+    return bool(spec and re.search(r"\.(csv|tsv|txt)(\.gz)?$", spec, re.IGNORECASE))
+
+
+def scenario(spec: str, classes: Any, seed: int) -> Mixing:
+    """From text such as ``ipl:0.7,0.3``."""
+    name, _, numbers = spec.partition(":")
+    try:
+        make, parameters = _SCENARIOS[name.strip().lower().replace("-", "_")]
+        values = [
+            float(text) for text, _ in zip(numbers.split(","), parameters.split(","), strict=True)
+        ]
+    except (KeyError, ValueError):
+        forms = listing(f"{name}:{parameters}" for name, (_, parameters) in _SCENARIOS.items())
+        raise InputError(f"--mixing must be a CSV file or one of {forms}; not {spec!r}") from None
+    return make(classes, *values, *[seed] * name.startswith("random"))
+
+
+def read_matrix(path: Any, options: CsvOptions) -> Mixing:
+    """A column for each true class and a row for each label, with the labels' names first."""
+    file = Location.of(path)
+    dialect = read_dialect(file, options.encoding, whole=True)
+    if not 0 < len(dialect.head) == dialect.n_head_rows:
+        raise InputError(
+            f"every row of {file} must have a label's name and a number for each class"
+        )
+    names, cells = [row[0] for row in dialect.head], [row[1:] for row in dialect.head]
+    # No probability has thousands, so a comma can only be a decimal mark.
+    values = np.array([[cell.replace(",", ".") for cell in row] for row in cells], object)
+    matrix = as_floats(values, file.url, range(len(names)))
+    return mixing.from_matrix(pd.DataFrame(matrix, typed(names), typed(dialect.names[1:])))
+
+
+def class_names(y: Any, y_true: Any, unlabeled: Any) -> tuple[Any, ...]:
+    layout = Blocks.of_spans(block_sizes(y.shape[0], 1))
+    weak, trusted = (
+        None if each is None else LabelColumn.read(each, layout) for each in (y, y_true)
+    )
+    names = typed(find_classes(weak, trusted, unlabeled))
+    return names if weak and weak.width else tuple(sorted(names))
+
+
+def typed(names: Sequence[Any]) -> tuple[Any, ...]:
+    """Names that are all whole numbers become numbers, as they would be in Parquet or Zarr."""
+    spelled = [spelling(name) for name in names]
+    is_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", text) for text in spelled)
+    return tuple(map(int, spelled)) if is_whole else tuple(names)

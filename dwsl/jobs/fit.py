@@ -1,0 +1,110 @@
+"""Fit an estimator, predict every row and save the model."""
+
+from functools import partial
+from typing import Any
+
+import dwsl
+from dwsl.engine.results import Results
+from dwsl.errors import InputError, listing
+from dwsl.jobs.class_options import class_names, is_file, read_matrix, scenario, typed
+from dwsl.jobs.job import Job, Summary
+from dwsl.jobs.labelling import LabelledData, check_labels
+from dwsl.jobs.options import Data, Labels, Outputs, Runtime
+
+_ONLY_FOR_AUTO = ("y_lower", "y_upper", "sample_weight", "groups", "annotator")
+
+
+def regress(
+    data: Data,
+    labels: Labels,
+    parameters: dict[str, Any],
+    outputs: Outputs,
+    runtime: Runtime = Runtime(),
+) -> Summary:
+    check_labels(labels)
+    own = {name: value for name, value in parameters.items() if name != "method"}
+    is_lrcm = parameters.get("method") == "lrcm"
+    misplaced = (
+        [name for name in _ONLY_FOR_AUTO if getattr(labels, name)]
+        if is_lrcm
+        else list(own.keys() - {"random_state"})
+    )
+    if misplaced:
+        options = listing(sorted(f"--{name.replace('_', '-')}" for name in misplaced))
+        raise InputError(
+            f"{options} can be used only with --method {'auto' if is_lrcm else 'lrcm'}"
+        )
+    job = Job(
+        "regress",
+        {"data": data.data, "labels": [labels.labels]},
+        outputs,
+        runtime,
+        [data, labels, parameters],
+    )
+
+    def work() -> None:
+        dataset = LabelledData(job, data, labels, is_regression=True)
+        model = (
+            dwsl.LRCMRegressor(**own, **_storage(runtime)) if is_lrcm else dwsl.WeakRegressor(**own)
+        )
+        _fit(job, model, dataset, dataset.y(), dataset.arguments(), outputs)
+
+    return job.run(work)
+
+
+def classify(
+    data: Data,
+    labels: Labels,
+    parameters: dict[str, Any],
+    outputs: Outputs,
+    runtime: Runtime = Runtime(),
+) -> Summary:
+    check_labels(labels)
+    spec = parameters.get("mixing")
+    inputs = {
+        "data": data.data,
+        "labels": [labels.labels],
+        "mixing": [spec if is_file(spec) else None],
+    }
+    job = Job("classify", inputs, outputs, runtime, [data, labels, parameters])
+
+    def work() -> None:
+        dataset = LabelledData(job, data, labels, is_regression=False)
+        y, arguments = dataset.y(), dataset.arguments()
+        model = dwsl.WeakClassifier(**parameters, **_storage(runtime))
+        model.mixing = read_matrix(spec, dataset.csv_options) if is_file(spec) else None
+        if model.classes:
+            model.classes = typed(model.classes)
+        elif y is not None and not model.mixing:
+            model.classes = class_names(y, arguments.get("y_true"), model.unlabeled)
+        if spec and not model.mixing:
+            model.mixing = scenario(
+                spec, model.classes or len(labels.likelihood), model.random_state
+            )
+        _fit(job, model, dataset, y, arguments, outputs)
+
+    return job.run(work)
+
+
+def by_target(results: Results, model: Any) -> Results:
+    """With several named targets, one column for each, as in ``CO_prediction``."""
+    names = model.summary_.get("targets")
+    return results.map(partial(_split, names=names)) if names else results
+
+
+def _fit(
+    job: Job, model: Any, dataset: LabelledData, y: Any, arguments: dict[str, Any], outputs: Outputs
+) -> None:
+    job.stack.enter_context(model).fit(dataset.features(), y, **arguments)
+    job.summary |= model.full_summary()
+    if outputs.output:
+        job.write(dataset.with_id(by_target(model.fitted_results(), model)))
+    job.save(model)
+
+
+def _storage(runtime: Runtime) -> dict[str, Any]:
+    return {"work_dir": runtime.work_dir, "memory_limit": runtime.memory_limit}
+
+
+def _split(block: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    return {f"{name}_{key}": block[key][:, j] for j, name in enumerate(names) for key in block}

@@ -1,0 +1,166 @@
+"""Join a small table of labels to large data, without rewriting the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.inputs import Rows, as_cells
+from dwsl.engine.progress import stage
+from dwsl.engine.rows import block_sizes, join_rows, slice_rows
+from dwsl.errors import InputError, listing
+from dwsl.io.table import Table
+from dwsl.learners.sampling import places
+from dwsl.weak.votes import Answers, Votes, number_annotators
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    """The file's entries that match a row, in the order of those rows."""
+
+    entries: pa.Table
+    rows: np.ndarray
+    n_rows: int
+    n_unmatched: int
+
+    @classmethod
+    def join(
+        cls, labels: Table, columns: Sequence[str], key: str, data: Table, by_number: bool
+    ) -> "LabelFile":
+        (key,) = labels.find([key])
+        entries = join_rows(labels.read(list(dict.fromkeys([key, *columns]))).blocks.collect())
+        with stage("join labels"):
+            rows, matched = (
+                _by_number(entries[key], data.n_rows)
+                if by_number
+                else _by_id(entries[key], data, key)
+            )
+        is_unmatched = np.bincount(matched, minlength=len(entries)) == 0
+        if is_unmatched.sum() > len(entries) / 2:
+            raise InputError(
+                f"{is_unmatched.sum()} of the {len(entries)} labels in {labels.title} match no "
+                "row of the "
+                f"data, such as {key} "
+                f"{listing(map(repr, entries[key].filter(is_unmatched)[:3].to_pylist()))}; "
+                "check that both files write ids the same way"
+            )
+        return cls(entries.take(matched), rows, data.n_rows, int(is_unmatched.sum()))
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool((self.rows[1:] == self.rows[:-1]).any())
+
+    def column(self, name: str) -> Rows:
+        """Each row's first entry that is not empty."""
+        given = np.flatnonzero(pc.invert(self.entries[name].is_null(nan_is_null=True)).to_numpy())
+        rows, first = np.unique(self.rows[given], return_index=True)
+        return self.spread(rows, self.entries[name].take(given[first]))
+
+    def table(self, names: Sequence[str]) -> Rows:
+        return replace(self.spread(self.rows, self.entries.select(names)), names=tuple(names))
+
+    def spread(self, rows: np.ndarray, values: Any) -> Rows:
+        """``values`` on ``rows``, and nothing on the others."""
+        return Rows(self._by_block(rows, values, _spread), values[:0])
+
+    def votes(self, columns: Sequence[str], annotator: str | None) -> Votes:
+        """Repeats with no annotator are all one annotator's. Several columns are one each."""
+        if annotator:
+            names, who = number_annotators(self.entries[annotator])
+        else:
+            names, who = (
+                tuple(columns),
+                np.repeat(np.arange(len(columns), dtype=np.int32), len(self.rows)),
+            )
+        rows = np.tile(self.rows, len(columns))
+        label = join_rows(
+            [
+                self.entries[name].cast(pa.large_string())
+                if len(columns) > 1
+                else self.entries[name]
+                for name in columns
+            ]
+        )
+        order = np.argsort(rows, kind="stable")
+        long = {"annotator": who[order], "label": label.take(order)}
+        return Votes.of_blocks(self._by_block(rows[order], long, _answers), names)
+
+    def _by_block(self, rows: np.ndarray, values: Any, expand: Callable[..., Any]) -> Blocks:
+        spans = Blocks.of_spans(block_sizes(self.n_rows, 1))
+        cuts = [places(rows, span) for span in spans.collect()]
+        # Taken and not sliced, or each block would carry the whole file to its worker.
+        parts = [
+            partial(expand, own, slice_rows(values, np.arange(part.start, part.stop)))
+            for part, own in cuts
+        ]
+        return Blocks.of_values(parts, spans.sizes).map(_call, spans)
+
+
+def _call(expand: Callable[[int], Any], span: range) -> Any:
+    return expand(len(span))
+
+
+def _spread(rows: np.ndarray, values: Any, n: int) -> Any:
+    if isinstance(values, np.ndarray):
+        out = np.full((n, *values.shape[1:]), np.nan)
+        out[rows] = values
+        return out
+    index = np.full(n, -1)
+    index[rows] = np.arange(len(rows))
+    return values.take(pa.array(index, mask=index < 0))
+
+
+def _answers(rows: np.ndarray, long: dict[str, Any], n: int) -> Answers:
+    return Answers(
+        np.bincount(rows, minlength=n).astype(np.int32), long["annotator"], long["label"]
+    )
+
+
+def _by_number(ids: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    numbers = _as_integers(ids).fill_null(-1).to_numpy()
+    matched = np.flatnonzero((numbers >= 0) & (numbers < n_rows))
+    matched = matched[np.argsort(numbers[matched], kind="stable")]
+    return numbers[matched], matched
+
+
+def _by_id(ids: Any, data: Table, key: str) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of a row and an entry with the same id."""
+    column = data.column(*data.find([key]))
+    # Where one file holds ids as numbers it has lost any leading zeros, so both are read that way.
+    is_numeric = any(pa.types.is_integer(each.type) for each in (ids, as_cells(column.like)))
+    plain = _as_integers if is_numeric else _as_text
+    distinct = pc.unique(ids := plain(ids)).drop_null()
+    found = column.blocks.map(_find_ids, column.blocks.spans, plain=plain, wanted=distinct).reduce(
+        add_each
+    )
+    rows, keys = map(np.concatenate, found)
+    entry_keys = pc.index_in(ids, distinct).fill_null(len(distinct)).to_numpy()
+    entries = np.argsort(entry_keys, kind="stable")
+    paired = Answers(np.bincount(entry_keys), entries, entries).take(keys)
+    return rows[paired.row], paired.label
+
+
+def _find_ids(
+    ids: Any, span: range, plain: Callable[[Any], Any], wanted: Any
+) -> tuple[list[np.ndarray], ...]:
+    keys = pc.index_in(plain(as_cells(ids)), wanted).fill_null(-1).to_numpy()
+    rows = np.flatnonzero(keys >= 0)
+    return [rows + span.start], [keys[rows]]
+
+
+def _as_text(ids: Any) -> Any:
+    return pc.utf8_trim_whitespace(ids.cast(pa.large_string()))
+
+
+def _as_integers(ids: Any) -> Any:
+    if pa.types.is_integer(ids.type):
+        return ids.cast(pa.int64(), safe=False)
+    text = pc.replace_substring_regex(_as_text(ids), r"\.0$", "")
+    return pc.if_else(pc.match_substring_regex(text, r"^-?0*\d{1,18}$"), text, None).cast(
+        pa.int64()
+    )

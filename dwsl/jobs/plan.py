@@ -1,0 +1,59 @@
+"""What a job would do, from metadata alone."""
+
+from typing import Any
+
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+
+from dwsl.engine.rows import block_sizes
+from dwsl.engine.workspace import Workspace
+from dwsl.graph import woodbury
+from dwsl.io.sources import Source
+from dwsl.jobs.options import Runtime
+
+_LIBRARIES = 400e6
+_COPIES_OF_A_BLOCK = 4  # As stored, as cut, and the labels and results beside it.
+_SAMPLE_COPIES = 3
+_SAMPLE_ROWS = 400_000
+_MODELS = 300e6
+
+_COUNT, _SCAN = "labels: count", "features: scan and sample"
+_WRITE = "features and labels: predict and write"
+_PASSES = {
+    "lrcm": [_COUNT, _SCAN, "features: assign", "ids and labels: reduce", "ids and labels: write"],
+    "linear": [_COUNT, _SCAN, "features and labels: gradients, usually 2 to 6 passes", _WRITE],
+    "mlp": [
+        _COUNT,
+        _SCAN,
+        "features and labels: shuffle",
+        "shuffled rows: train, 3 or more passes",
+        _WRITE,
+    ],
+    "auto": [_COUNT, _SCAN, _WRITE],
+}
+
+
+def plan(
+    command: str, sources: dict[str, Source], options: dict[str, Any], runtime: Runtime
+) -> dict[str, Any]:
+    if "data" not in sources:
+        return {"passes": ["generate and write"]}
+    rows, width = sources["data"].rough_shape(options.get("encoding", "utf-8"))
+    sizes, is_fit = block_sizes(rows, width), command in ("regress", "classify")
+    kind = "lrcm" if options.get("method") == "lrcm" else options.get("model", "auto")
+    passes = _PASSES.get(kind, _PASSES["auto"]) if is_fit else ["all columns: read and write"]
+    threads = 1 if runtime.workers or runtime.scheduler else CPU_COUNT
+    memory = _LIBRARIES + threads * _COPIES_OF_A_BLOCK * sizes[0] * max(width, 8) * 8
+    if kind == "lrcm":
+        memory += woodbury.memory_for(sum(options.get("n_clusters", range(2, 12))))
+        memory += min(10 * rows, Workspace(memory_limit=runtime.memory_limit).budget)
+    elif is_fit:
+        memory += _MODELS + _SAMPLE_COPIES * min(8 * min(rows, _SAMPLE_ROWS) * width, 256e6)
+    return {
+        "rows": rows,
+        "columns": width,
+        "blocks": len(sizes),
+        "passes": ["CSV: parse once"] * (sources["data"].kind == "csv") + passes,
+        "memory_per_process": format_bytes(int(memory)),
+        "memory_bytes": int(memory),
+    }

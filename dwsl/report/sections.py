@@ -1,0 +1,146 @@
+"""What the report says."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dwsl import plot
+from dwsl.report import html
+from dwsl.report.html import element, shown
+from dwsl.report.rankings import ROW, SHOWN_ROWS
+
+_SHOWN_ANNOTATORS = 50
+
+Cells = dict[str, Any]
+
+
+def accuracy(model: Any, target: int, name: str) -> Iterator[str]:
+    found, is_classifier = plot.evaluation_of(model, target), hasattr(model, "classes_")
+    number = "{:.1%}".format if is_classifier else shown
+    low, high = map(number, found["interval"])
+    yield element("h2", f"Estimated error{name}")
+    yield element(
+        "p",
+        f"The {'error rate' if is_classifier else 'root mean square error'} on new rows is about "
+        f"{number(found['error'])} (95% interval {low} to {high}). Predicting "
+        f"{found['baseline_is']} "
+        f"would give {number(found['baseline'])}. This is measured on {found['rows']:,} held-out "
+        "rows, "
+        f"against {found['against']}.",
+    )
+    yield html.figures(
+        (plot.estimated_error(model, target), "The estimated error beside a naive baseline.")
+    )
+    calibration = (
+        "Confidence against accuracy."
+        if is_classifier
+        else f"The 90% intervals hold {found['coverage']:.0%} of held-out labels."
+    )
+    yield html.figures(
+        (
+            plot.held_out(model, target),
+            "Labels against held-out predictions, which did not see them.",
+        ),
+        (plot.coverage(model, target), f"{calibration} On the diagonal is right."),
+    )
+
+
+def label_noise(model: Any) -> Iterator[str]:
+    if getattr(model, "mixing_", None):
+        yield element("h2", "Mixing matrix")
+        yield html.figures((plot.mixing_matrix(model), "How each true class gets labelled."))
+    if hasattr(model, "annotators_"):
+        table = model.annotators_.drop(columns="confusion", errors="ignore")
+        worst_first = (
+            table.sort_values("accuracy")
+            if "accuracy" in table
+            else table.sort_values("std", ascending=False)
+        )
+        yield element("h2", "Annotator quality")
+        yield html.figures((plot.annotators(model), "One point for each annotator."))
+        yield element("p", f"The least reliable of {len(table):,} come first.")
+        listed = worst_first.head(_SHOWN_ANNOTATORS).reset_index()
+        yield html.table(
+            [name.replace("_", " ") for name in listed], listed.astype(object).to_numpy().tolist()
+        )
+
+
+def suspects(model: Any, target: int, name: str, ranked: list[Cells] | None) -> Iterator[str]:
+    """``ranked`` comes from the output. Without one, the model's own sample is used."""
+    rows = model.diagnostics_[target]
+    place = {row: j for j, row in enumerate(rows["row"].tolist())}
+    if not ranked:
+        worst = np.argsort(rows["label_quality"], kind="stable")[:SHOWN_ROWS]
+        held_out = (
+            model.classes_[rows["held_out"]] if hasattr(model, "classes_") else rows["held_out"]
+        )
+        ranked = [
+            {
+                ROW: int(rows["row"][j]),
+                "held_out": held_out[j],
+                "label_quality": rows["label_quality"][j],
+            }
+            for j in worst
+        ]
+    labelled = [cells | {"label": _label(model, rows, place.get(cells[ROW]))} for cells in ranked]
+    meaning = (
+        "the probability that the label is right"
+        if hasattr(model, "classes_")
+        else "a two-sided p-value"
+    )
+    yield element("h2", f"Labels most likely to be wrong{name}")
+    yield element("p", f"Label quality is {meaning}. Rows count from 0.")
+    yield _rows_table(labelled)
+
+
+def to_label(name: str, ranked: list[Cells] | None) -> Iterator[str]:
+    yield element("h2", f"Rows most worth labelling next{name}")
+    if ranked:
+        yield element("p", "These are the unlabelled rows that the model is least sure of.")
+        yield _rows_table(ranked)
+    else:
+        yield element(
+            "p",
+            "Give the model's output to list them." if ranked is None else "Every row has a label.",
+        )
+
+
+def fit(model: Any) -> Iterator[str]:
+    yield element("h2", "The fit")
+    if not model.diagnostics_:
+        yield element(
+            "p",
+            "This method makes no held-out predictions. Fit with --method auto to estimate the "
+            "error.",
+        )
+    summary = {"estimator": type(model).__name__} | model.summary_
+    yield html.table(
+        [],
+        ((key.replace("_", " "), value) for key, value in summary.items() if key != "evaluation"),
+    )
+
+
+def _rows_table(rows: list[Cells]) -> str:
+    header = ["row" if name == ROW else name.replace("_", " ") for name in rows[0]]
+    return html.table(header, (list(cells.values()) for cells in rows))
+
+
+def _label(model: Any, rows: dict[str, np.ndarray], j: int | None) -> str:
+    if j is None:
+        return "(not in the model's sample)"
+    if hasattr(model, "classes_"):
+        named = np.unpackbits(rows["named_classes"][j], count=len(model.classes_)) > 0
+        return "|".join(map(str, model.classes_[named]))
+    value, std, lower, upper = (
+        float(rows[f"label{part}"][j]) for part in ("", "_std", "_lower", "_upper")
+    )
+    if lower == lower:
+        return (
+            f"<{shown(upper)}"
+            if lower == -np.inf
+            else f">{shown(lower)}"
+            if upper == np.inf
+            else f"{shown(lower)}..{shown(upper)}"
+        )
+    return shown(value) + f" \u00b1 {shown(std)}" * (std > 0)

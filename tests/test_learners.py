@@ -1,0 +1,119 @@
+import lightgbm
+import numpy as np
+import pytest
+from scipy import optimize, special
+from scipy.spatial.distance import cdist
+from sklearn.tree import ExtraTreeRegressor
+
+from dwsl import InputError, mixing
+from dwsl.classification.supervision import METHODS, Supervision, resolve_method
+from dwsl.learners import boosting, forest
+from dwsl.learners.embedding import Embedding
+from dwsl.learners.kernel_ridge import KernelRidge
+from dwsl.learners.network import Network
+from dwsl.weak.class_labels import WeakLabels
+
+MIX = mixing.ipl(4, 0.8, 0.3)
+
+
+def valid_combinations():
+    for method in METHODS:
+        for loss in "log", "brier":
+            try:
+                resolve_method(method, loss, "sets", MIX)
+            except InputError:
+                continue
+            yield method, loss
+
+
+def textbook_loss(method, loss, f, z, class_weight):
+    """Each row's loss in float64, as the paper writes it."""
+    if method == "forward":
+        likelihood = np.exp(MIX.log_likelihood(z))
+        return -np.log((likelihood * f).sum(axis=1) / likelihood.max(axis=1))
+    size = z.sum(axis=1, keepdims=True)
+    v = {
+        "weak": lambda: z * 1.0,
+        "osl": lambda: np.eye(4)[(f * z).argmax(axis=1)] * (size > 0),
+        "quasi_ipl": lambda: np.where(z, 1, -(size - 1) / np.maximum(4 - size, 1)),
+    }.get(method, lambda: MIX.virtual_labels(z, method))()
+    if loss == "log":
+        losses = -(v * class_weight * np.log(f)).sum(axis=1)
+    else:
+        by_class = ((f[:, None] - np.eye(4)) ** 2).sum(axis=2)
+        extra = (v * (class_weight - 1) * (by_class + v - 1)).sum(axis=1)
+        losses = ((f - v) ** 2).sum(axis=1) + extra
+    return losses * ((size[:, 0] < 4) | (method != "quasi_ipl"))
+
+
+@pytest.mark.parametrize("class_weight", [np.ones(4), np.array([1, 3, 0.5, 1])])
+@pytest.mark.parametrize("hidden", [(), (5, 6)])
+@pytest.mark.parametrize(("method", "loss"), list(valid_combinations()))
+def test_gradients_match_finite_differences(method, loss, hidden, class_weight):
+    rng, n = np.random.default_rng(0), 37
+    Z, weight = rng.normal(size=(n, 3)).astype(np.float32), rng.random(n)
+    z = np.vstack([MIX.sample(rng.integers(4, size=n - 2)), np.zeros(4), np.ones(4)]) > 0
+    supervision = Supervision(
+        "sets", 4, method, loss == "brier", MIX, class_weight.astype(np.float32)
+    )
+    examples = supervision.examples(Z, WeakLabels(np.arange(n), z, np.ones(n, bool)), weight)
+    sizes = (3, *hidden, 4)
+    point = rng.normal(size=Network.zeros(sizes).parameters.shape) * 0.6
+
+    def oracle(parameters):
+        *inner, (W, b) = Network(sizes, parameters).layers
+        values = Z.astype(float)
+        for weights, biases in inner:
+            values = np.maximum(values @ weights.T + biases, 0)
+        return weight @ textbook_loss(
+            method, loss, special.softmax(values @ W.T + b, axis=1), z, class_weight
+        )
+
+    value, gradient = Network(sizes, point).loss_and_gradient(examples)
+    assert value == pytest.approx(oracle(point), rel=1e-5)
+    np.testing.assert_allclose(gradient, optimize.approx_fprime(point, oracle, 1e-7), atol=2e-4)
+
+
+@pytest.fixture
+def rows():
+    rng = np.random.default_rng(0)
+    Z = rng.normal(size=(333, 5)).round(1).astype(np.float32)
+    return Z, np.sin(Z[:, :2]) + Z[:, 2:4] ** 2
+
+
+def test_exported_boosted_trees_predict_as_lightgbm_does(rows):
+    Z, Y = rows
+    options = {
+        "objective": "multiclass",
+        "num_class": 3,
+        "num_leaves": 9,
+        "verbosity": -1,
+        "num_threads": 1,
+    }
+    booster = lightgbm.train(options, lightgbm.Dataset(Z, np.digitize(Y[:, 0], [0, 1])), 15)
+    trees = boosting._export(booster.model_to_string(), 9, np.zeros(3, np.float32))
+    np.testing.assert_allclose(trees(Z), booster.predict(Z, raw_score=True), atol=1e-5)
+
+
+def test_an_exported_forest_predicts_as_scikit_learn_does(rows):
+    Z, Y = rows
+    trees = [
+        ExtraTreeRegressor(min_samples_leaf=2, random_state=seed).fit(Z, Y) for seed in range(4)
+    ]
+    unshrunk = next(forest._export([tree.tree_ for tree in trees]))
+    np.testing.assert_allclose(
+        unshrunk(Z), np.mean([tree.predict(Z) for tree in trees], axis=0), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("smooth", [0.0, 1.0])
+def test_kernel_sums_match_scipy(rows, smooth):
+    Z, Y = rows
+    space = Embedding.fit(Z)
+    E = np.arcsinh((Z - space.centre) * space.scale) @ space.slopes.T + space.constants
+    np.testing.assert_allclose(space(Z), E, atol=1e-5)
+    r = cdist(E[50:], E[:50])
+    model = KernelRidge(space, space(Z[:50]), Y[:50], np.float32([1, 2]), smooth)
+    np.testing.assert_allclose(
+        model(Z[50:]), (1 + smooth * r) * np.exp(-r) @ Y[:50] + [1, 2], atol=1e-4
+    )
