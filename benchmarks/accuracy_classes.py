@@ -1,7 +1,5 @@
 """WeakClassifier with no arguments, beside its peers on the same labels."""
 
-import warnings
-
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -53,7 +51,7 @@ def candidate_sets(X, y, train, test, seed):
     for mix in mixing.ipl(c, 0.7, 0.3), mixing.quasi_ipl(c, 0.3):
         z = mix.sample(y[train], seed)
         paper = WeakClassifier(mix, method="pinv", loss="brier", model="linear", solver="gd")
-        model = WeakClassifier().fit(X[train], z)
+        model = WeakClassifier(mix).fit(X[train], z)
         row += [error(each.predict(X[test]), y[test]) for each in (model, paper.fit(X[train], z))]
         row.append(model.evaluation_["error"])
     return row
@@ -120,7 +118,6 @@ CASES = {
 
 
 def run(folder, seeds):
-    warnings.simplefilter("ignore")
     for title, (case, header) in CASES.items():
         table, rows = Table(f"{title}: test error", "Table", *header), []
         for name in class_table_names(folder):
@@ -129,8 +126,13 @@ def run(folder, seeds):
             rows.append(np.mean(runs, axis=0))
             table.row(name, *rows[-1])
         table.row("**Mean**", *np.mean(rows, axis=0))
+        rows = np.array(rows)
         if case is noisy_labels:
+            print(f"\nThe better cleanlab on each table: {rows[:, 1:3].min(axis=1).mean():.3f}.")
+        estimates = [j for j, name in enumerate(header) if name == "dwsl's estimate"]
+        errors = [j for j, name in enumerate(header) if name.endswith("dwsl") and name[:2] != "AP"]
+        if estimates:
             print(
-                "\nThe better cleanlab on each table: "
-                f"{np.mean(np.min(np.array(rows)[:, 1:3], axis=1)):.3f}"
+                "\nThe estimate is off by "
+                f"{np.abs(rows[:, estimates] - rows[:, errors]).mean():.3f} on average."
             )

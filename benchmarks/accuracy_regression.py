@@ -10,7 +10,7 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 
-from benchmarks.common import Table, geometric_mean, timed
+from benchmarks.common import Table, geometric_mean
 from benchmarks.lrcm_paper import turbine_split
 from benchmarks.real_data import (
     REGRESSION_OTHERS,
@@ -74,7 +74,7 @@ def shuffled_table(folder, name, seed):
 def protocol(folder, name, seed, exact, noisy):
     frame, X, truth, _, test = shuffled_table(folder, name, seed)
     y, y_std = weak_labels(truth, exact, noisy, np.random.default_rng([seed, 1]))
-    seconds, model = timed(lambda: WeakRegressor().fit(frame, y, y_std=y_std))
+    model = WeakRegressor().fit(frame, y, y_std=y_std)
     peers = [
         peer_prediction(peer, X, y, y_std, X[test]) for peer in (lightgbm(seed), extra_trees(seed))
     ]
@@ -82,7 +82,7 @@ def protocol(folder, name, seed, exact, noisy):
         rmse(each, truth[test]) / truth.std() for each in (model.predict(frame[test]), *peers)
     ]
     estimate = model.evaluation_["error"] / truth.std()
-    return *errors, coverage(model, frame[test], truth[test]), estimate, seconds
+    return *errors, coverage(model, frame[test], truth[test]), estimate
 
 
 def protocol_table(folder, seeds, title, names, exact=0.01, noisy=0.1):
@@ -93,16 +93,13 @@ def protocol_table(folder, seeds, title, names, exact=0.01, noisy=0.1):
         "To the better peer",
         "90% covers",
         "Estimate / true",
-        "Seconds",
     )
     table, rows = Table(f"{title}: RMSE over sd(y)", "Table", *header), []
     for name in names:
-        ours, boosted, extra, covered, estimate, seconds = np.mean(
+        ours, boosted, extra, covered, estimate = np.mean(
             [protocol(folder, name, seed, exact, noisy) for seed in range(seeds)], axis=0
         )
-        rows.append(
-            [ours, boosted, extra, ours / min(boosted, extra), covered, estimate / ours, seconds]
-        )
+        rows.append([ours, boosted, extra, ours / min(boosted, extra), covered, estimate / ours])
         table.row(name, *rows[-1])
     means = [geometric_mean(column) for column in np.transpose(rows)]
     table.row("**Geometric mean**", *means)
@@ -139,13 +136,13 @@ def real_errors(folder, name, seed):
 def clean(folder, name, seed):
     frame, X, truth, _, test = shuffled_table(folder, name, seed)
     train = slice(test.start)
-    seconds, model = timed(lambda: WeakRegressor().fit(frame[train], truth[train]))
+    model = WeakRegressor().fit(frame[train], truth[train])
     peer = HistGradientBoostingRegressor(random_state=seed).fit(X[train], truth[train])
     errors = [
         rmse(each, truth[test]) / truth.std()
         for each in (model.predict(frame[test]), peer.predict(X[test]))
     ]
-    return *errors, seconds
+    return errors
 
 
 def run(folder, seeds):
@@ -164,7 +161,7 @@ def run(folder, seeds):
     for name in WITH_ERRORS:
         table.row(name, *averaged(real_errors, folder, name))
     table, rows = (
-        Table("Clean labels: RMSE over sd(y)", "Table", "dwsl", "HistGradientBoosting", "Seconds"),
+        Table("Clean labels: RMSE over sd(y)", "Table", "dwsl", "HistGradientBoosting"),
         [],
     )
     for name in REGRESSION_TEN:

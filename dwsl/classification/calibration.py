@@ -18,6 +18,7 @@ from dwsl.weak.noise import first_guess, noise_from_counts
 _MOST_STEPS = 40
 _SUREST_SHARE = 0.3
 _RIDGE = 0.03
+_TRUSTED_PER_CLASS = 8
 # The prior for the weights of a score and of its logarithm, and for each class's bias.
 _PRIOR_MEAN = np.array([0.5, 1.0])
 _PRIOR_STD = np.array([2.0, 0.4])
@@ -58,7 +59,7 @@ def calibrate(
     """
     measured = np.ones(len(scores), bool)
     if learn_noise and isinstance(supervision.noise, Mixing):
-        noise = first_guess(labels.given[labels.observed], supervision.noise.label_names)
+        noise = starting_noise(labels, supervision.noise.label_names)
         supervision, margin = replace(supervision, noise=noise), _margin(scores)
         measured = (margin >= np.median(margin)) | labels.is_trusted()
     terms, weight = _terms(scores).astype(np.float64), weight / weight.mean()
@@ -78,6 +79,17 @@ def calibrate(
             break
         previous = fit
     return Link(slopes.astype(np.float32), bias.astype(np.float32)), supervision
+
+
+def has_enough_trusted(labels: WeakLabels, n_classes: int) -> bool:
+    return bool(labels.has_both().sum() >= _TRUSTED_PER_CLASS * n_classes)
+
+
+def starting_noise(labels: WeakLabels, classes: tuple[Any, ...]) -> Mixing:
+    if not has_enough_trusted(labels, len(classes)):
+        return first_guess(labels.given[labels.observed], classes)
+    both = labels.take(np.flatnonzero(labels.has_both()))
+    return noise_from_counts(both.given, np.eye(len(classes))[both.trusted], classes)
 
 
 def unmixed(

@@ -9,12 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from dwsl.classification.calibration import Link, calibrate, unmixed, with_noise_from
+from dwsl.classification.calibration import (
+    Link,
+    calibrate,
+    has_enough_trusted,
+    unmixed,
+    with_noise_from,
+)
 from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.progress import stage
 from dwsl.learners.boosting import BoostingLearner
 from dwsl.learners.committee import Entry, Fitted, Member, blend_weights, fit_members, softmax
+from dwsl.learners.crossfit import fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
 from dwsl.learners.forest import ForestLearner
@@ -28,6 +35,7 @@ _MOST_FOREST_ROWS = 40_000
 _MOST_GRAPH_LABELS = 5000
 _MOST_BOOSTED_CLASSES = 30
 _MOST_PILOT_ROWS = 10_000
+_WORTH_REFINING = 2000  # Rows. With fewer, the first estimate is within its own error.
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,21 @@ class Committee:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """What the user has fixed for the linear model and the trees."""
+
+    l2: float | None = None
+    max_iter: int | None = None
+
+    def linear(self) -> LinearLearner:
+        return LinearLearner(PENALTIES if self.l2 is None else (self.l2,), self.max_iter or 60)
+
+    def boosting(self, most_trees: int, n_classes: int) -> BoostingLearner:
+        rounds = self.max_iter or max(most_trees // n_classes, 30)
+        return BoostingLearner(rounds, 1.0 if self.l2 is None else self.l2)
+
+
+@dataclass(frozen=True)
 class CommitteeFit:
     committee: Committee
     supervision: Supervision
@@ -54,10 +77,10 @@ class CommitteeFit:
 
 
 def fit_committee(
-    sample: Sample, supervision: Supervision, names: list[str], l2: float | None, learn_noise: bool
+    sample: Sample, supervision: Supervision, names: list[str], limits: Limits, learn_noise: bool
 ) -> CommitteeFit:
     targets = regression_targets(sample, supervision)
-    entries = _entries(sample, supervision, targets, names, l2)
+    entries = _entries(sample, supervision, targets, names, limits)
     with stage("fit models"):
         fits = fit_members(entries, sample.folds, sample.seed, is_light=names == ["linear"])
     return _blend(fits, targets, sample, supervision, learn_noise)
@@ -77,18 +100,20 @@ def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
 
 
 def learn_noise_first(
-    sample: Sample, supervision: Supervision, pilot: str, l2: float | None
+    sample: Sample, supervision: Supervision, pilot: str, limits: Limits
 ) -> Supervision:
     """From one quick model's held-out predictions. In-sample ones would call every label right."""
     if isinstance(supervision.noise, Annotators):
         return _from_agreement(sample, supervision)
+    if has_enough_trusted(sample.labels, supervision.n_classes):
+        return supervision
     some = sample.some(_MOST_PILOT_ROWS)
     as_given = (
         replace(supervision, method="weak", noise=None)
         if supervision.form == "single"
         else supervision
     )
-    entries = _entries(some, as_given, regression_targets(some, as_given), [pilot], l2)
+    entries = _entries(some, as_given, regression_targets(some, as_given), [pilot], limits)
     (fit,) = fit_members(entries, some.folds, some.seed, is_light=pilot == "linear")
     scores, noise = fit.held_out, supervision.noise
     if supervision.form == "single" and isinstance(noise, Mixing):
@@ -97,11 +122,13 @@ def learn_noise_first(
 
 
 def refine_noise(
-    sample: Sample, supervision: Supervision, pilot: str, l2: float | None
+    sample: Sample, supervision: Supervision, pilot: str, limits: Limits
 ) -> Supervision:
     """For a model that is not a committee, and so will not refine the noise itself."""
     some = sample if supervision.form == "votes" else sample.some(_MOST_PILOT_ROWS)
-    return fit_committee(some, supervision, [pilot], l2, True).supervision
+    for _ in range(2 if len(some.weight) >= _WORTH_REFINING else int(supervision.form == "votes")):
+        supervision = fit_committee(some, supervision, [pilot], limits, True).supervision
+    return supervision
 
 
 def choose_penalty(sample: Sample, supervision: Supervision) -> float:
@@ -110,7 +137,9 @@ def choose_penalty(sample: Sample, supervision: Supervision) -> float:
         "linear", LinearLearner(), supervision.examples(sample.Z, sample.labels, sample.weight)
     )
     with stage("choose penalty"):
-        return fit_members([entry], sample.folds, sample.seed, is_light=True)[0].setting
+        return fit_members([entry], fewer_folds(sample.folds, 3), sample.seed, is_light=True)[
+            0
+        ].setting
 
 
 def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
@@ -135,7 +164,7 @@ def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
 
 
 def _entries(
-    sample: Sample, supervision: Supervision, targets: Examples, names: list[str], l2: float | None
+    sample: Sample, supervision: Supervision, targets: Examples, names: list[str], limits: Limits
 ) -> list[Entry]:
     by_loss = supervision.examples(sample.Z, sample.labels, sample.weight)
     needs_space = {"kernel", "quick kernel", "graph"} & set(names)
@@ -143,9 +172,9 @@ def _entries(
         Embedding.fit(np.concatenate([sample.Z, sample.unlabelled])) if needs_space else None
     )
     recipes: dict[str, tuple[Any, Examples]] = {
-        "linear": (LinearLearner(PENALTIES if l2 is None else (l2,)), by_loss),
+        "linear": (limits.linear(), by_loss),
         "trees": (
-            BoostingLearner(700 if len(names) > 1 else 3000, 1.0 if l2 is None else l2),
+            limits.boosting(700 if len(names) > 1 else 3000, targets.outputs),
             by_loss,
         ),
         "kernel": (KernelLearner(space), targets),

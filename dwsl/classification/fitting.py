@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from dwsl.classification import committee, gradient_models
+from dwsl.classification.calibration import starting_noise
+from dwsl.classification.committee import Limits
 from dwsl.classification.evaluation import diagnose, evaluate
 from dwsl.classification.gradient_models import AllRows, GradientFit
 from dwsl.classification.model import ClassifierModel, HeldOut, fitted_rows
@@ -27,7 +29,6 @@ from dwsl.learners.crossfit import Learner, assign_folds
 from dwsl.learners.descent import Descent
 from dwsl.learners.mlp import Adam
 from dwsl.weak.class_labels import ClassLabels
-from dwsl.weak.noise import first_guess
 
 _START_ROWS = 30_000  # For the models that go on to all the rows.
 _COMMITTEE_ROWS = 300_000
@@ -73,6 +74,7 @@ class ClassifierFit:
                 census.by_block,
                 census.weight,
                 scanned.scaler,
+                scanned.is_tame(features.n_rows),
                 workspace,
             )
         self.converged, self.chosen = True, settings.describe()
@@ -145,16 +147,16 @@ class ClassifierFit:
             and bool(weak.any())
         )
         if self._learns_noise:
-            noise = self.census.annotators or first_guess(sample.labels.given[weak], labels.classes)
+            noise = self.census.annotators or starting_noise(sample.labels, labels.classes)
         supervision = Supervision(
             labels.form, len(labels.classes), settings.method, settings.brier, noise
         )
         if self._learns_noise:
             with stage("learn noise"):
                 pilot = (
-                    ("linear", settings.l2)
+                    ("linear", Limits(settings.l2 or 1.0))
                     if settings.model == "linear"
-                    else ("quick kernel", None)
+                    else ("quick kernel", Limits())
                 )
                 supervision = committee.learn_noise_first(sample, supervision, *pilot)
                 if settings.uses_all_rows:
@@ -175,7 +177,11 @@ class ClassifierFit:
             else [settings.model]
         )
         fit = committee.fit_committee(
-            sample, self.supervision, names, settings.l2, self._learns_noise
+            sample,
+            self.supervision,
+            names,
+            Limits(settings.l2, settings.max_iter),
+            self._learns_noise,
         )
         self.supervision, self.held_out = fit.supervision, HeldOut(sample.labels.rows, fit.held_out)
         self.chosen |= {"members": fit.settings, "labels_used": len(sample.weight)}

@@ -23,7 +23,8 @@ from dwsl.learners.sampling import places
 from dwsl.weak.class_labels import WeakLabels
 
 _CHEAP_PASS = 2e8  # Multiplications. Below this, a fit may as well go on to the last digit.
-_EXACT, _CLOSE = 1e-10, 3e-5
+_COST_OF_A_ROW, _COST_OF_A_PARAMETER = 500, 1000
+_EXACT, _VERY_CLOSE, _CLOSE = 1e-9, 1e-6, 3e-5
 _SERIAL_WORK = 2e7
 
 
@@ -36,10 +37,16 @@ class AllRows:
     counts: list[int]
     weight: float
     scaler: Scaler | None
+    is_tame: bool
     workspace: Workspace
 
     def examples(self, supervision: Supervision, without: np.ndarray | None = None) -> Blocks:
-        shared = {"scaler": self.scaler, "supervision": supervision, "without": without}
+        shared = {
+            "scaler": self.scaler,
+            "is_tame": self.is_tame,
+            "supervision": supervision,
+            "without": without,
+        }
         return self.features.map(_block_examples, self.labels, self.features.spans, **shared)
 
 
@@ -62,13 +69,18 @@ def fit_linear(
     examples = supervision.examples(sample.Z, sample.labels, sample.weight)
     n_rows = sum(rest.counts) if rest else len(examples)
     per_row = getattr(examples.Z, "nnz", examples.Z.size) / len(examples) * examples.outputs
-    tolerance = tolerance or (_EXACT if n_rows * per_row < _CHEAP_PASS else _CLOSE)
+    is_cheap = (
+        n_rows * (per_row + _COST_OF_A_ROW)
+        + _COST_OF_A_PARAMETER * examples.width * examples.outputs
+        < _CHEAP_PASS
+    )
+    tolerance = tolerance or (_EXACT if is_cheap else _CLOSE if rest else _VERY_CLOSE)
     with stage("fit sample"), one_blas_thread(len(examples) * per_row < _SERIAL_WORK):
         if rest is None:
             found = linear.fit_sample(examples, l2, tolerance, most or 1000)
         else:
             # The sample is only a start, and a penalty keeps it from being a confident one.
-            found = linear.fit_sample(examples, max(l2, 1.0), _CLOSE * 10, 50)
+            found = linear.fit_sample(examples, max(l2, 1.0), 1e-3, 40)
     if rest:
         blocks = rest.examples(supervision)
         found = linear.fit_all_rows(
@@ -121,10 +133,11 @@ def _block_examples(
     labels: WeakLabels,
     span: range,
     scaler: Scaler | None,
+    is_tame: bool,
     supervision: Supervision,
     without: np.ndarray | None,
 ) -> Examples:
-    examples = supervision.examples(Standardised(X, labels.rows, scaler), labels)
+    examples = supervision.examples(Standardised(X, labels.rows, scaler, is_tame), labels)
     if without is not None:
         examples.weight[np.searchsorted(labels.rows, places(without, span)[1])] = 0
     return examples

@@ -12,6 +12,7 @@ from dwsl.classification.supervision import Supervision
 from dwsl.engine.blocks import add_each
 from dwsl.errors import InputError
 from dwsl.learners.committee import softmax
+from dwsl.learners.crossfit import fewer_folds
 from dwsl.learners.sampling import some_rows
 from dwsl.weak.annotators import Annotators, count_answers
 from dwsl.weak.class_labels import ClassLabels, WeakLabels
@@ -68,7 +69,7 @@ class Sample:
         if len(self.weight) <= most:
             return self
         rows = self.some_rows(most)
-        folds = np.unique(self.folds[rows], return_inverse=True)[1]
+        folds = fewer_folds(self.folds[rows], len(rows))
         return replace(
             self,
             Z=self.Z[rows],
@@ -96,7 +97,9 @@ def _strata(labels: WeakLabels, n_classes: int) -> np.ndarray:
     """A class that the row names, counted apart for trusted rows. A row of no weight gets -1."""
     given = labels.given
     if not isinstance(given, np.ndarray):
-        strata = np.append(given.label, 0)[given.bounds[:-1]] * (given.counts > 0)
+        strata = np.maximum.reduceat(np.append(given.label, 0), given.bounds[:-1]) * (
+            given.counts > 0
+        )
     else:
         strata = np.clip(given, 0, n_classes - 1) if given.ndim == 1 else given.argmax(axis=1)
     if labels.trusted is not None:

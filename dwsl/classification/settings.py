@@ -145,7 +145,7 @@ def check_parameters(given: Any) -> None:
         "hidden_layers": (layers.tolist() != [200, 200], given.model == "mlp"),
         "dropout": (given.dropout is not None, given.model == "mlp"),
         "learning_rate": (given.learning_rate is not None, given.model == "mlp" or is_descent),
-        "max_iter": (given.max_iter is not None, given.model in ("linear", "mlp") or is_descent),
+        "max_iter": (given.max_iter is not None, given.model != "graph"),
         "tol": (given.tol is not None, given.model == "linear" and not is_descent),
     }
     for name, (is_set, is_used) in applies.items():

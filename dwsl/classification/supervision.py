@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from dwsl.engine.rows import slice_rows
 from dwsl.errors import InputError
 from dwsl.kernels.losses import FIXED, FORWARD, OPTIMISTIC
 from dwsl.learners.committee import softmax
 from dwsl.learners.examples import Examples, Loss
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
-from dwsl.weak.mixing import KINDS, Mixing
+from dwsl.weak.mixing import KINDS, Mixing, all_sets
 
 METHODS = ("forward", *KINDS, "quasi_ipl", "weak", "osl")
 _RULED_OUT = -1e4  # A log-likelihood. With -inf, a model that is sure of another class gives NaN.
@@ -86,14 +87,10 @@ class Supervision:
         weight = (
             np.ones(len(labels.rows), np.float32) if weight is None else weight.astype(np.float32)
         )
-        if self.form == "single":  # Rows share the few distinct labels.
-            table, index = self._label_table(self._possible_singles()), self._single_index(labels)
-        else:
-            table, index = (
-                self._label_table(self._filled(labels)),
-                np.arange(len(weight), dtype=np.int32),
-            )
-            weight = weight * (self.says_something(labels) | labels.is_trusted())
+        distinct, index = self._distinct(labels)
+        table = self._label_table(distinct)
+        if not (says := self.says_something(labels)).all():
+            weight = weight * (says | labels.is_trusted())
         if labels.trusted is not None:
             certain = _certain(self.n_classes, self.method == "forward")
             index = np.where(labels.trusted >= 0, len(table) + labels.trusted, index).astype(
@@ -104,13 +101,9 @@ class Supervision:
 
     def log_likelihood(self, labels: WeakLabels, with_trusted: bool = True) -> np.ndarray:
         """Rows x classes, up to a constant for each row. With no noise model, labels are right."""
-        if self.form == "single":
-            logs = self._log_likelihood(self._possible_singles()).take(
-                self._single_index(labels), axis=0
-            )
-        else:
-            logs = self._log_likelihood(self._filled(labels))
-        logs[~labels.observed] = 0
+        distinct, index = self._distinct(labels)
+        table = np.vstack([self._log_likelihood(distinct), np.zeros(self.n_classes, np.float32)])
+        logs = table.take(np.where(labels.observed, index, -1), axis=0)
         if with_trusted and len(rows := np.flatnonzero(labels.is_trusted())):
             logs[rows] = _certain(self.n_classes, True)[np.asarray(labels.trusted)[rows]]
         return logs
@@ -143,24 +136,29 @@ class Supervision:
             return labels.observed & ~labels.given.all(axis=1)
         return labels.observed
 
-    def _possible_singles(self) -> np.ndarray:
-        if isinstance(self.noise, Mixing):
-            return np.flatnonzero(self.noise.matrix.any(axis=1))
-        return np.arange(self.n_classes)
-
-    def _single_index(self, labels: WeakLabels) -> np.ndarray:
-        possible, given = self._possible_singles(), np.maximum(labels.given, 0)
-        return (
-            given
-            if possible[-1] == len(possible) - 1
-            else np.searchsorted(possible, given).astype(np.int32)
+    def _distinct(self, labels: WeakLabels) -> tuple[Any, np.ndarray]:
+        """The labels that occur, once each where that saves work, and each row's place."""
+        is_whole = labels.observed.all()
+        given = (
+            labels.given if is_whole else slice_rows(labels.given, np.flatnonzero(labels.observed))
         )
-
-    def _filled(self, labels: WeakLabels) -> Any:
-        """Rows with only a trusted label borrow a possible set, which is then never used."""
-        if self.form != "sets" or labels.observed.all() or not isinstance(self.noise, Mixing):
-            return labels.given
-        return np.where(labels.observed[:, None], labels.given, self.noise.example_set())
+        is_set = self.form == "sets" and 2 ** (self.n_classes + 2) < len(given)
+        if self.form == "single" or is_set:
+            codes = _set_numbers(given) if is_set else given
+            present = np.bincount(codes) > 0
+            index = codes if present.all() else (present.cumsum(dtype=np.int32) - 1).take(codes)
+            given = (
+                all_sets(self.n_classes)[: len(present)][present] > 0
+                if is_set
+                else np.flatnonzero(present)
+            )
+        else:
+            index = np.arange(len(given), dtype=np.int32)
+        if is_whole:
+            return given, index
+        places = np.zeros(len(labels.rows), np.int32)
+        places[labels.observed] = index
+        return given, places
 
     def _label_table(self, given: Any) -> np.ndarray:
         if self.method == "forward":
@@ -195,3 +193,9 @@ class Supervision:
 def _certain(n_classes: int, in_logs: bool) -> np.ndarray:
     identity = np.eye(n_classes, dtype=np.float32)
     return (1 - identity) * _RULED_OUT if in_logs else identity
+
+
+def _set_numbers(sets: np.ndarray) -> np.ndarray:
+    """Each set's row in ``all_sets``."""
+    bits = 2.0 ** np.arange(sets.shape[1], dtype=np.float32)[::-1]
+    return (sets.astype(np.float32) @ bits).astype(np.int32)

@@ -40,7 +40,7 @@ class Blocks:
 
     @classmethod
     def of(cls, rows: Any) -> Blocks:
-        return cls.of_values([rows], [rows.shape[0]])
+        return cls.of_values([rows], [rows.shape[0] if hasattr(rows, "shape") else len(rows)])
 
     @classmethod
     def of_values(cls, values: Iterable[Any], sizes: Iterable[int], lazy: bool = False) -> Blocks:

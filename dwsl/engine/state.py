@@ -46,7 +46,9 @@ def read_state(tree: Any, kind: Any, group: zarr.Group) -> Any:
     if "float" in tree:
         return float(tree["float"])
     if "items" in tree:
-        key_kind, value_kind = typing.get_args(kind) or (Any, Any)
+        key_kind, value_kind = (
+            typing.get_args(kind) if typing.get_origin(kind) is dict else (Any, Any)
+        )
         return {
             read_state(k, key_kind, group): read_state(v, value_kind, group)
             for k, v in tree["items"]

@@ -25,6 +25,8 @@ from dwsl.features.scan import Moments, Names, require_finite
 
 RowResults = dict[str, np.ndarray]
 
+_MOST_DENSE_FEATURES = 20_000
+
 
 class Estimator(BaseEstimator):
     """A fitted estimator is ``encoding_``, ``model_`` and ``summary_``: nothing of size n.
@@ -161,7 +163,14 @@ class Estimator(BaseEstimator):
             raise InputError(
                 "X is sparse, which only WeakClassifier's linear model takes; pass X.toarray()"
             )
-        encoding = encoding or Encoding.learn(rows)
+        if encoding is None:
+            encoding = Encoding.learn(rows)
+            if encoding.width > _MOST_DENSE_FEATURES and not sparse.issparse(rows.like):
+                raise InputError(
+                    f"X has {encoding.width} dense features once encoded, and the limit is "
+                    f"{_MOST_DENSE_FEATURES}; reduce them, or pass a sparse matrix to "
+                    "WeakClassifier"
+                )
         return encoding, encoding.apply(rows, type(self).__name__, width)
 
     def _takes_sparse(self) -> bool:

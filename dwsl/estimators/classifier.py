@@ -48,7 +48,7 @@ class WeakClassifier(ClassifierMixin, Assessed):
     hidden_layers, dropout, learning_rate
         Of the network.
     max_iter : int, optional
-        The most passes over the data.
+        The most passes over the data, or rounds of boosting.
     tol : float, optional
         The linear model stops when a step promises to lower the mean loss by less.
     random_state, work_dir, memory_limit

@@ -19,7 +19,12 @@ from dwsl.errors import InputError, row_name
 BLANKS = ("", "na", "n/a", "n.a.", "nan", "null", "#n/a", "<na>", "nat", "?", "\\n")
 _NO_VALUE = (*BLANKS, "none", "nil", "missing", "-", "--", "\u2013", "\u2014", ".")
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf|infinity)"
-_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d|\d{4})|[a-z]{3,9} \d\d?, \d{4})($|[ t]\d)"
+_DAYS = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+    r"\d\d?[-/. ](\d\d?|[a-z]{3,9})[-/. ](\d\d|\d{4})",
+    r"[a-z]{3,9} \d\d?, \d{4}",
+)
+_DATE = rf"^({'|'.join(_DAYS)})($|[ t]\d)"
 
 OR_CATEGORICAL = ", or declare the column categorical"
 

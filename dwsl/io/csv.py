@@ -23,6 +23,7 @@ from dwsl.features.names import plain_name
 from dwsl.features.text import OR_CATEGORICAL, TextProfile, to_numbers
 from dwsl.io.decimals import find_decimal, plain_numbers, quick_numbers
 from dwsl.io.dialect import Dialect, read_dialect
+from dwsl.io.formulas import unescape_formulas
 from dwsl.io.table import Piece, PiecewiseTable, match_columns, require_distinct
 
 _READ_BYTES = 4 * 2**20
@@ -38,6 +39,7 @@ class CsvOptions:
     undecided: Collection[str] = ()  # Numeric labels, which may also be text such as "<10".
     unused: Collection[str] = ()
     only: Collection[str] | None = None  # If given, every other column is unused.
+    is_escaped: bool = False  # dwsl wrote it, with an apostrophe before anything like a formula.
 
 
 def open_csv(
@@ -189,6 +191,8 @@ class _Reader:
     def _typed(self, batch: pa.RecordBatch, decimal: str, first_row: int) -> pa.Table:
         columns = []
         for field, cells in zip(self.schema, batch.columns, strict=True):
+            if self._options.is_escaped and field.type == pa.string():
+                cells = unescape_formulas(cells)
             if field.type == pa.float64():
                 cells = _numbers(cells, field.name, decimal, first_row)
             elif self._role(field.name) in (None, "undecided"):

@@ -16,12 +16,11 @@ from dwsl.engine.location import Location
 from dwsl.engine.progress import stage
 from dwsl.engine.results import Results
 from dwsl.errors import InputError
-from dwsl.features.text import NUMBER, is_text
+from dwsl.features.text import is_text
 from dwsl.io import records
+from dwsl.io.formulas import escape_formulas
 from dwsl.io.publish import Destination
 from dwsl.io.records import Record
-
-_FORMULA_START = r"[=+\-@\t\r]"
 
 
 def output_format(where: Any) -> str:
@@ -115,20 +114,10 @@ def _csv_bytes(block: dict[str, Any], labels: dict[str, list[str]], header: bool
     from pyarrow import csv
 
     table, sink = _flat_table(block, labels), pa.BufferOutputStream()
-    names = _escape_formulas(pa.array(table.column_names)).to_pylist()
-    columns = [_escape_formulas(cells) if is_text(cells.type) else cells for cells in table.columns]
+    names = escape_formulas(pa.array(table.column_names)).to_pylist()
+    columns = [escape_formulas(cells) if is_text(cells.type) else cells for cells in table.columns]
     csv.write_csv(pa.table(columns, names=names), sink, csv.WriteOptions(include_header=header))
     return sink.getvalue()
-
-
-def _escape_formulas(cells: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running users' text. Numbers need none."""
-    escaped = pc.replace_substring_regex(cells, f"^({_FORMULA_START})", r"'\1")
-    return pc.if_else(pc.match_substring_regex(cells, f"^{NUMBER}$"), cells, escaped)
-
-
-def unescape_formulas(cells: Any) -> Any:
-    return pc.replace_substring_regex(cells, f"^'({_FORMULA_START})", r"\1")
 
 
 def _flat_table(block: dict[str, Any], labels: dict[str, list[str]]) -> pa.Table:

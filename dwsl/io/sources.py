@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from dask.utils import natural_sort_key
@@ -60,11 +60,13 @@ class Source:
 
             return ZarrTable(self.roots[0])
         files = [file for root in self.roots for file in _data_files(root)]
+        record = records.read_record(files[0]) or {}
         if self.kind == "csv":
+            options = replace(options, decimal=".", is_escaped=True) if record else options
             table = open_csv(self.title, files, options, workspace)
         else:
             table = open_parquet(self.title, files, self.roots)
-        table.record = records.read_record(files[0]) or {}
+        table.record = record
         return table
 
     def rough_shape(self, encoding: str) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Score an output against true values, but never against the labels that it was fitted on."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from dwsl.engine.blocks import add_each
 from dwsl.engine.inputs import Rows
 from dwsl.errors import InputError
 from dwsl.features.names import plain_name
-from dwsl.features.text import as_floats, is_text
+from dwsl.features.text import as_floats
 from dwsl.io import records
 from dwsl.io.csv import CsvOptions
-from dwsl.io.outputs import unescape_formulas
 from dwsl.io.table import Table
 from dwsl.jobs.job import Job, Summary
 from dwsl.jobs.labelling import LabelledData
@@ -40,9 +39,7 @@ def evaluate(
                 "are compared row by row"
             )
         score = _value_scores if is_regression else _class_scores
-        scores = {
-            name: score(job, predicted, name, truth.column(*truth.find([name]))) for name in targets
-        }
+        scores = {name: score(job, predicted, name, _column(truth, name)) for name in targets}
         job.summary |= scores if len(targets) > 1 else scores[targets[0]]
 
     return job.run(work)
@@ -53,18 +50,15 @@ def open_output(job: Job) -> Table:
     return job.sources["output"].open(CsvOptions(decimal=".", only=[""]), job.workspace)
 
 
-def output_column(job: Job, table: Table, name: str) -> Rows:
-    column = table.column(*table.find([name]))
-    if job.sources["output"].kind == "csv" and is_text(column.like.type):
-        return replace(column, blocks=column.blocks.map(unescape_formulas))
-    return column
+def _column(table: Table, name: str) -> Rows:
+    return table.column(*table.find([name]))
 
 
 def _class_scores(job: Job, predicted: Table, target: str, truth: Rows) -> dict[str, Any]:
     name = "held_out" if predicted.has("held_out") else "prediction"
     options = predicted.record.get("options", {})
     scores = metrics.class_scores(
-        truth, output_column(job, predicted, name), unlabeled=options.get("unlabeled")
+        truth, _column(predicted, name), unlabeled=options.get("unlabeled")
     )
     return {"scored": name} | scores
 
@@ -73,12 +67,10 @@ def _value_scores(job: Job, predicted: Table, target: str, truth: Rows) -> dict[
     prefix = "" if predicted.has("prediction") else f"{target}_"
 
     def column(name: str) -> Any:
-        return (
-            output_column(job, predicted, prefix + name) if predicted.has(prefix + name) else None
-        )
+        return _column(predicted, prefix + name) if predicted.has(prefix + name) else None
 
     name = "held_out" if column("held_out") else "prediction"
-    prediction = output_column(job, predicted, prefix + name)
+    prediction = _column(predicted, prefix + name)
     if name == "prediction" and predicted.record.get("command") == "regress":
         prediction = _without_fitted_rows(job, prediction, predicted.record, target)
     try:

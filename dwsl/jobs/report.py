@@ -9,7 +9,6 @@ import pyarrow as pa
 import dwsl
 from dwsl.errors import InputError
 from dwsl.features.text import to_numbers
-from dwsl.io.outputs import unescape_formulas
 from dwsl.io.publish import Destination
 from dwsl.io.table import Table
 from dwsl.jobs.evaluate import open_output
@@ -92,8 +91,5 @@ def _rank(job: Job, model: Any, output: Table, prefix: str) -> list[Any]:
 def _as_written(table: pa.Table, text: set[str]) -> pa.Table:
     columns = zip(table.column_names, table.columns, strict=True)
     return pa.table(
-        {
-            name: unescape_formulas(cells) if name in text else to_numbers(cells, name, 0)
-            for name, cells in columns
-        }
+        {name: cells if name in text else to_numbers(cells, name, 0) for name, cells in columns}
     )

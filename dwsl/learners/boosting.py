@@ -38,7 +38,7 @@ class BoostedTrees:
 
 @dataclass(frozen=True)
 class BoostingLearner:
-    most_trees: int = 1500
+    most_rounds: int
     l2: float = 1.0
     most_leaves: int = 32
     randomised: bool = False  # Random thresholds, which give smoother fits.
@@ -61,10 +61,10 @@ class BoostingLearner:
             return [Candidate.scored(0, _export("", 2, level), fold)]
         booster, scores = lightgbm.Booster(options, data), np.tile(level, (len(valid), 1))
         objective = (lambda logits, _: _newton_terms(train, logits)) if train.loss else None
-        parts, errors = [], []  # type: ignore[var-annotated]
-        while len(errors) * _ROUNDS_PER_CHECK < max(self.most_trees // outputs, 30):
+        parts, errors = list[BoostedTrees](), list[float]()
+        for first in range(0, self.most_rounds, _ROUNDS_PER_CHECK):
             done = booster.current_iteration()
-            for _ in range(_ROUNDS_PER_CHECK):
+            for _ in range(min(_ROUNDS_PER_CHECK, self.most_rounds - first)):
                 booster.update(fobj=objective)
             text = (
                 booster.model_to_string(_ROUNDS_PER_CHECK, done)

@@ -70,6 +70,11 @@ def assign_folds(
     return fold_of[members]
 
 
+def fewer_folds(folds: np.ndarray, most: int) -> np.ndarray:
+    """Folds merged, and numbered without gaps."""
+    return np.unique(folds % most, return_inverse=True)[1]
+
+
 @resumable("fit models")
 def cross_fit(
     jobs: Sequence[tuple[Learner, Examples]], folds: np.ndarray, seed: int, is_light: bool = False

@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from dwsl.kernels.losses import FORWARD
-from dwsl.learners.examples import Examples
+from dwsl.learners.examples import Examples, Loss
 from dwsl.learners.lbfgs import Preconditioner
 from dwsl.learners.network import Network
 
+# A diagonal, plus the outer products of some vectors with their signs. All are classes x rows.
+_Terms = tuple[np.ndarray, list[tuple[int, np.ndarray]]]
+
 _MOST_DENSE_PARAMETERS = 1400
 _MOST_FACTORED_FEATURES = 2048
-_ROWS_PER_PARAMETER = 30
-_FEWEST_ROWS = 10_000
+_ROWS_PER_PARAMETER = 40
+_FEWEST_ROWS = 20_000
 _FLOOR = 1e-7  # Relative to the largest curvature.
 
 
@@ -71,34 +74,34 @@ class Curvature:
         return precondition
 
 
-def _logit_curvature(examples: Examples, logits: np.ndarray, f: np.ndarray) -> np.ndarray:
-    """Classes x classes x rows, in a form that is never negative."""
-    loss, weight = examples.loss, examples.weight
-    fisher = f * (np.eye(len(f), dtype=np.float32)[:, :, None] - f[:, None])
-    if loss and loss.brier:
-        return 2 * weight * np.einsum("jki,kli->jli", fisher, fisher)
-    if loss and loss.rule == FORWARD:  # The square of the score, which has the same mean.
+def _logit_curvature(examples: Examples, logits: np.ndarray, f: np.ndarray) -> _Terms:
+    """Each row's A, in a form that is never negative."""
+    loss, weight = examples.loss or Loss(), examples.weight
+    if loss.brier:  # Twice the square of the softmax's Jacobian.
+        a, total = 2 * weight * f * f, (f * f).sum(axis=0)
+        root = np.sqrt(2 * weight * total)
+        return a, [(-1, root * f * f / total), (1, root * (f - f * f / total))]
+    if loss.rule == FORWARD:  # The square of the score, which has the same mean as the Hessian.
         examples.loss_and_gradient(logits)
-        return logits * logits[:, None] / np.maximum(weight, 1e-30) + 0.02 * weight * fisher
-    class_weight = (
-        np.ones(len(f), np.float32) if not loss or loss.class_weight is None else loss.class_weight
-    )
-    return fisher * weight * np.maximum(examples.values @ class_weight, 0)
+        return 0.01 * weight * f * (1 - f), [(1, logits / np.sqrt(np.maximum(weight, 1e-30)))]
+    labels = examples.values if loss.class_weight is None else examples.values * loss.class_weight
+    weight = weight * np.maximum(labels.sum(axis=1), 0)
+    return weight * f, [(-1, np.sqrt(weight) * f)]
 
 
-def _dense(by_row: np.ndarray, Z: np.ndarray) -> np.ndarray:
-    c, d = len(by_row), Z.shape[1]
-    hessian, columns = np.zeros((c, d, c, d), np.float32), np.ascontiguousarray(Z.T)
-    for j in range(c):
-        for k in range(j):
-            hessian[j, :, k] = hessian[k, :, j] = (columns * by_row[j, k]) @ Z
-    # Adding a constant to all logits changes nothing, so each row of blocks sums to 0.
-    hessian[np.arange(c), :, np.arange(c)] = -hessian.sum(axis=2)
-    return hessian.reshape(c * d, c * d)
+def _dense(terms: _Terms, Z: np.ndarray) -> np.ndarray:
+    (diagonal, vectors), columns = terms, np.ascontiguousarray(Z.T)
+    hessian = linalg.block_diag(*((columns * own) @ Z for own in diagonal))
+    for sign, vector in vectors:
+        # Tiny entries would make subnormal products, which are very slow.
+        vector = np.where(abs(vector) > 1e-9, vector, 0)
+        spread = (vector[:, None] * columns).reshape(len(hessian), -1)
+        hessian += sign * (spread @ spread.T)
+    return hessian
 
 
 def _solve_dense(hessian: np.ndarray, ridge: np.ndarray) -> Any:
-    floor = 10 * _FLOOR * hessian.diagonal().max() + 1e-12
+    floor = 30 * _FLOOR * hessian.diagonal().max() + 1e-12
     inverse = np.linalg.inv(hessian + np.diag(ridge.ravel() + floor))
     return lambda G: (inverse @ (G - G.mean(axis=0)).ravel()).reshape(G.shape)
 

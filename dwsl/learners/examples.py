@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dwsl.engine.rows import join_rows, slice_rows
+from dwsl.engine.rows import slice_rows
 from dwsl.features.scan import Scaler
 from dwsl.kernels.losses import FIXED, loss_and_gradient
 
@@ -64,15 +64,6 @@ class Examples:
             slice_rows(self.Z, rows), self.table, self.index[rows], self.weight[rows], self.loss
         )
 
-    @staticmethod
-    def join(parts: Sequence[Examples]) -> Examples:
-        """Of parts that were taken from the same examples."""
-        fields = {
-            name: join_rows([getattr(part, name) for part in parts])
-            for name in ("Z", "index", "weight")
-        }
-        return replace(parts[0], **fields)
-
     def some(self, most: int, rng: np.random.Generator) -> Examples:
         return (
             self
@@ -114,12 +105,20 @@ class Standardised:
     X: Any
     rows: np.ndarray
     scaler: Scaler | None
+    is_tame: bool = False  # No value is missing, and no column is far from 0 or of extreme scale.
+
+    @property
+    def is_benign(self) -> bool:
+        return self.is_tame and self.X.dtype == np.float32
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), self.X.shape[1]
 
-    def __getitem__(self, stretch: slice) -> Any:
+    def take(self, rows: np.ndarray) -> Any:
+        return self[rows]
+
+    def __getitem__(self, stretch: slice | np.ndarray) -> Any:
         is_all = len(self.rows) == self.X.shape[0]
         return standardised(
             slice_rows(self.X, stretch if is_all else self.rows[stretch]), self.scaler

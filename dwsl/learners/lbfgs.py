@@ -5,6 +5,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import blas
 
 Preconditioner = Callable[[np.ndarray], np.ndarray]
 # Takes a point and whether curvature is wanted. Gives loss, gradient and perhaps a preconditioner.
@@ -27,11 +28,13 @@ def minimise(
     tolerance: float,
     most: int,
     refreshes: Container[int] = (),
+    is_newton: bool = False,
 ) -> Minimum:
     """Stops when the next step promises less than ``tolerance``, and takes that step unchecked.
 
     Every other step must lower the loss, which is the safeguard where it is not convex.
-    Curvature is measured at the start and at the evaluations numbered in ``refreshes``.
+    Curvature is measured at the start and at the evaluations numbered in ``refreshes``. If it
+    ``is_newton``, gains shrink steadily, and what counts is the gain after the next.
     """
     loss, gradient, measured = objective(point, True)
     precondition: Preconditioner = measured or np.positive
@@ -41,7 +44,11 @@ def minimise(
         direction = _direction(gradient, history, precondition)
         slope, step = float(gradient @ direction), 1.0
         # A poor preconditioner understates what is left, so the last gain must be small as well.
-        if -slope / 2 < tolerance and gain < 100 * tolerance:
+        promise = -slope / 2
+        is_nearly_there = is_newton and promise < 30 * tolerance and promise**2 < tolerance * gain
+        if is_nearly_there or (
+            promise < tolerance and gain < (100 if is_newton else 0.2) * tolerance
+        ):
             return Minimum(point + direction, evaluations, True)
         while True:
             if evaluations >= most:
@@ -72,12 +79,12 @@ def _direction(
 ) -> np.ndarray:
     direction, shares = -gradient, []
     for moved, turned, curvature in reversed(history):
-        shares.append(moved @ direction / curvature)
-        direction -= shares[-1] * turned
+        shares.append(blas.ddot(moved, direction) / curvature)
+        direction = blas.daxpy(turned, direction, a=-shares[-1])
     direction = precondition(direction)
     if history:
         _, turned, curvature = history[-1]
         direction *= curvature / (turned @ precondition(turned))
     for (moved, turned, curvature), share in zip(history, reversed(shares), strict=True):
-        direction += (share - turned @ direction / curvature) * moved
+        direction = blas.daxpy(moved, direction, a=share - blas.ddot(turned, direction) / curvature)
     return direction

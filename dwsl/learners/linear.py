@@ -17,6 +17,7 @@ from dwsl.learners.network import Network
 
 PENALTIES = (300.0, 30.0, 5.0, 1.0, 0.2, 0.03, 0.003)
 _BIAS_PENALTY = 1e-4  # Keeps the intercept of a class that is never seen finite.
+_MOST_LOOKED_AT = 0.25  # The share of rows whose doubt is computed.
 _SAMPLE_REFRESHES = (3, 10, 30, 90, 270)
 _PASS_REFRESHES = (3, 8, 20)
 
@@ -90,7 +91,7 @@ def fit_all_rows(
             return parts.reduce(add_each)
 
     objective = _Objective(sums, curvature, _penalty(sample, l2), total)
-    return minimise(objective, start, tolerance, most, _PASS_REFRESHES)
+    return minimise(objective, start, tolerance, most, _PASS_REFRESHES, curvature.form == "dense")
 
 
 def _doubt(logits: np.ndarray) -> np.ndarray:
@@ -105,29 +106,47 @@ def _mean_doubt(network: Network, sample: Examples) -> float:
 def _block_sums(
     examples: Examples, span: range, network: Network, curvature: Curvature | None, rate: float
 ) -> tuple[Any, ...]:
+    sums = _gradient_sums(examples, network)
     if curvature is None:
-        return network.loss_and_gradient(examples)
+        return sums
     # Rows near a boundary hold nearly all the curvature, so rows are drawn by their doubt.
-    rng, drawn = np.random.default_rng(span.start), []
+    rng, chance = (
+        np.random.default_rng(span.start),
+        np.minimum(examples.weight * min(rate, 1e30), 1),
+    )
+    chance = chance if np.isinf(rate) else np.minimum(chance, _MOST_LOOKED_AT)
+    rows = np.flatnonzero(rng.random(len(chance), np.float32) < chance)
+    seen = replace(examples.take(rows), weight=examples.weight[rows] / chance[rows])
+    if np.isfinite(rate):
+        chance = np.minimum(_doubt(network(seen.Z).T) * seen.weight * rate, 1).astype(np.float32)
+        rows = np.flatnonzero(rng.random(len(chance)) < chance)
+        seen = replace(seen.take(rows), weight=seen.weight[rows] / chance[rows])
+    return *sums, *curvature.measure(network, seen)
 
-    def draw(stretch: Examples, logits: np.ndarray) -> None:
-        chance = np.minimum(_doubt(logits) * stretch.weight * min(rate, 1e30), 1)
-        rows = np.flatnonzero(rng.random(len(chance), np.float32) < chance)
-        drawn.append(replace(stretch.take(rows), weight=stretch.weight[rows] / chance[rows]))
 
-    sums = network.loss_and_gradient(examples, watch=draw)
-    return *sums, *curvature.measure(network, Examples.join(drawn or [examples.take(slice(0))]))
+def _gradient_sums(examples: Examples, network: Network) -> tuple[float, np.ndarray]:
+    """Where float32 rows can be used as they are, the standardisation moves into the weights."""
+    rows = examples.Z
+    if not (rows.scaler and rows.is_benign):
+        return network.loss_and_gradient(examples)
+    scale, mean = rows.scaler.inverse_scale, rows.scaler.mean
+    ((weights, biases),) = network.layers
+    raw = Network(network.sizes, np.append(weights * scale, biases - weights @ (scale * mean)))
+    loss, gradient = raw.loss_and_gradient(replace(examples, Z=replace(rows, scaler=None)))
+    ((by_weight, by_bias),) = Network(network.sizes, gradient).layers
+    return loss, np.append((by_weight - np.outer(by_bias, mean)) * scale, by_bias)
 
 
 @dataclass(frozen=True)
 class LinearLearner:
     penalties: tuple[float, ...] = PENALTIES
+    most_steps: int = 60
 
     def __call__(self, fold: Fold) -> list[Candidate]:
         """Weakens the penalty, each fit starting from the last, until validation turns worse."""
         train, point, path = fold.train, None, list[Candidate]()
         for l2 in self.penalties:
-            point = fit_sample(train, l2, tolerance=3e-4, most=60, start=point).point
+            point = fit_sample(train, l2, tolerance=5e-3, most=self.most_steps, start=point).point
             path.append(Candidate.scored(l2, Network((train.width, train.outputs), point), fold))
             best = min(each.error for each in path)
             if path[-1].error > best + 0.03 * abs(best):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,7 +12,7 @@ from scipy import sparse
 
 from dwsl.learners.examples import Examples
 
-_STRETCH_VALUES = 2**17  # Of standardised rows and activations, which should stay in cache.
+_STRETCH_VALUES = 2**18  # Of standardised rows and activations, which should stay in cache.
 _FEWEST_STRETCH_ROWS = 512
 
 
@@ -79,18 +78,13 @@ class Network:
         return values
 
     def loss_and_gradient(
-        self,
-        examples: Examples,
-        dropout: Dropout | None = None,
-        watch: Callable[[Examples, np.ndarray], None] | None = None,
+        self, examples: Examples, dropout: Dropout | None = None
     ) -> tuple[float, np.ndarray]:
-        """Weighted sums over the examples. ``watch`` sees each stretch of them with its logits."""
+        """Weighted sums over the examples. Products are in float32, and long sums are not."""
         single = Network(self.sizes, self.parameters.astype(np.float32, copy=False))
         gradient, total = Network(self.sizes, np.zeros_like(self.parameters)), 0.0
         for stretch in examples.stretches(self.stretch_rows(examples.Z)):
             *inputs, slope = single.activations(stretch.Z, dropout)
-            if watch:
-                watch(stretch, slope)
             total += stretch.loss_and_gradient(slope)
             for depth in reversed(range(len(inputs))):
                 by_weight, by_bias = gradient.layers[depth]

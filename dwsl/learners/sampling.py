@@ -82,6 +82,15 @@ class Scanned:
     Z: Any
     unlabelled: Any  # Rows from all over the data that are not in the labelled sample.
 
+    def is_tame(self, n_rows: int) -> bool:
+        """Whether float32 products of raw features are as good as those of standardised ones."""
+        if self.moments is None or self.moments.count.min() < n_rows:
+            return False
+        std, offset = self.moments.std, np.abs(self.moments.mean)
+        return bool(
+            ((std == 0) | ((offset < 8 * std) & (std > 1e-9))).all() and (offset + std).max() < 1e9
+        )
+
     def everything(self) -> np.ndarray:
         """Rows that are typical of the whole data."""
         return self.unlabelled if len(self.unlabelled) > len(self.Z) else self.Z

@@ -12,7 +12,7 @@ from dwsl.engine.progress import stage
 from dwsl.features.support import Support
 from dwsl.learners.boosting import BoostingLearner
 from dwsl.learners.committee import Entry, Fitted, blend_weights, fit_members
-from dwsl.learners.crossfit import assign_folds
+from dwsl.learners.crossfit import assign_folds, fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
 from dwsl.learners.forest import ForestLearner
@@ -35,7 +35,7 @@ _MOST_FOREST_ROWS = 40_000
 _MOST_PLAIN_GRAPH_LABELS = 1000
 _MOST_RIDGE_FEATURES = 2000
 _LIMIT_ROUNDS = 5
-_SKEWED = 0.5
+_FEWEST_FOR_SKEW = 50
 
 
 class TargetFit:
@@ -106,7 +106,7 @@ class TargetFit:
 
     def _pilot(self, rows: np.ndarray) -> np.ndarray:
         entry = Entry("pilot", KernelLearner(self._space, work=1e8), self._examples().take(rows))
-        folds = np.unique(self._folds[rows] % 4, return_inverse=True)[1]
+        folds = fewer_folds(self._folds[rows], 4)
         return fit_members([entry], folds, self._seed)[0].held_out[:, 0].astype(np.float64)
 
     def _examples(self) -> Examples:
@@ -164,20 +164,16 @@ class TargetFit:
     def _bounds(self) -> np.ndarray:
         """A target with a long tail on one side has a floor on the other, near its lowest label."""
         readings, (centre, scale) = self._readings, self._units
-        is_precise = readings.variance < 0.01
-        values = readings.value[is_precise] if is_precise.sum() >= 50 else readings.value
-        skew = stats.skew(values) if len(values) >= 50 and np.ptp(values) else 0.0
-        if skew > _SKEWED:
-            # Under a detection limit the floor is unknown, but a positive target stays positive.
-            is_open, zero = np.isneginf(readings.lower).any(), -centre / scale
-            floor = (
-                (zero if values.min() > zero else -np.inf)
-                if is_open
-                else np.nanmin([values.min(), *readings.lower[readings.limited]])
+        precise = readings.value[readings.variance < 0.01]
+        values = precise if len(precise) >= _FEWEST_FOR_SKEW else readings.value
+        skew = max(map(_skew, (values, readings.value)), key=abs)
+        if skew <= 0:
+            return np.array(
+                [-np.inf, values.max() if skew and not len(readings.limited) else np.inf]
             )
-            return np.array([floor, np.inf])
-        is_capped = skew < -_SKEWED and not len(readings.limited)
-        return np.array([-np.inf, values.max() if is_capped else np.inf])
+        floor, zero = min([values.min(), *readings.lower[readings.limited]]), -centre / scale
+        # Under a detection limit the floor is unknown, but a positive target stays positive.
+        return np.array([max(floor, zero) if values.min() > zero else floor, np.inf])
 
     def _calibrate(
         self, predictor: Predictor, held_out: np.ndarray, members: np.ndarray
@@ -205,10 +201,18 @@ class TargetFit:
         size = np.abs(self._values[rows] - held_out) * np.sqrt(share / usual)
         excess = (np.minimum(size / (size.mean() + 1e-12), 6) - 1) / share
         examples = Examples.of(self._Z[rows], excess[:, None], np.maximum(weight * share**2, 1e-12))
-        folds = np.unique(self._folds[rows] % 3, return_inverse=True)[1]
+        folds = fewer_folds(self._folds[rows], 3)
         return fit_members(
             [Entry("local error", BoostingLearner(30, most_leaves=10), examples)], folds, self._seed
         )[0]
 
     def _some(self, most: int) -> np.ndarray:
         return some_rows(len(self._Z), most, self._seed)
+
+
+def _skew(values: np.ndarray) -> float:
+    """0 unless it is both clear and large enough to matter."""
+    if len(values) < _FEWEST_FOR_SKEW or np.ptp(values) < 1e-6:
+        return 0.0
+    skew = stats.skew(values)
+    return skew if abs(skew) > max(0.35, 2.5 * np.sqrt(6 / len(values))) else 0.0

@@ -83,11 +83,9 @@ class Mixing(ABC):
         """The matrix itself or, for sets, P(class i is a candidate | true class j)."""
         return self.matrix if self.patterns is None else self.patterns.T @ self.matrix
 
-    def example_set(self) -> np.ndarray:
-        """Some candidate set that is possible."""
-        return self._draw(np.zeros(1, int), np.random.default_rng(0))[0] > 0
-
     def require_possible(self, given: np.ndarray) -> None:
+        if self.allows_every_label():
+            return
         if (impossible := np.isneginf(self.log_likelihood_of(given)).all(axis=1)).any():
             label, names = given[impossible.argmax()], as_array(self.label_names)
             shown = (
@@ -99,6 +97,9 @@ class Mixing(ABC):
                 f"the label {shown} is impossible under the mixing matrix, which gives it "
                 "probability 0 for every class; use a matrix that allows it"
             )
+
+    def allows_every_label(self) -> bool:
+        return False
 
     @abstractmethod
     def require_identifiable(self) -> None: ...
@@ -242,6 +243,9 @@ class IndependentMixing(Mixing):
     def matrix(self) -> np.ndarray:  # type: ignore[override]
         return np.exp(self.log_likelihood_of(self.patterns > 0))
 
+    def allows_every_label(self) -> bool:
+        return bool(np.isfinite(self._by_size.max(axis=0)).all())
+
     def marginals(self) -> np.ndarray:
         full = self.never_full * self.alpha * self.beta ** (self.size - 1)
         return (np.where(np.eye(self.size), self.alpha, self.beta) - full) / (1 - full)
@@ -254,8 +258,8 @@ class IndependentMixing(Mixing):
             )
 
     def log_likelihood_of(self, given: np.ndarray) -> np.ndarray:
-        inside, outside = self._by_size[:, np.count_nonzero(given, axis=1), None]
-        return np.where(given, inside, outside)
+        logs = self._by_size[:, np.count_nonzero(given, axis=1), None]
+        return np.where(given, logs[0], logs[1])
 
     def _left_inverse_of(self, given: np.ndarray, weighted: bool) -> np.ndarray:
         """M' W M is a I + b 1 1', so its two eigenvalues are sums over set sizes."""

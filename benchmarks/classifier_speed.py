@@ -1,0 +1,145 @@
+"""The linear classifier and the network in memory, beside scikit-learn."""
+
+import warnings
+
+import click
+import dask
+import numpy as np
+from scipy import special
+from sklearn.datasets import make_classification
+from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
+
+from benchmarks.common import Table, timed
+from dwsl import WeakClassifier, datasets, mixing
+
+GAP = 1e-4
+TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 1e-6)
+
+
+def clean_data(n, d, c):
+    """Standardised, so that both libraries minimise the very same function."""
+    data = datasets.make_classification(n, n_features=d, n_classes=c)
+    X, y = dask.compute(data.X, data.y_true)
+    X -= X.mean(axis=0, dtype=float).astype(np.float32)
+    X /= np.sqrt([np.square(column, dtype=float).mean() for column in X.T]).astype(np.float32)
+    return X, y
+
+
+def training_loss(X, y, weights, biases):
+    if len(weights) == 1:
+        weights, biases = np.vstack([-weights, weights]) / 2, np.append(-biases, biases) / 2
+    total = (weights**2).sum() / (1 if len(weights) == 2 else 2)
+    for first in range(0, len(X), 50_000):
+        logs = special.log_softmax(
+            X[first : first + 50_000] @ weights.T.astype(float) + biases, axis=1
+        )
+        total -= np.take_along_axis(logs, y[first : first + 50_000, None], axis=1).sum()
+    return total / len(X)
+
+
+def fit_ours(X, y):
+    seconds, model = timed(lambda: WeakClassifier(method="weak", model="linear", l2=1).fit(X, y), 3)
+    ((weights, biases),) = model.model_.predictor.layers
+    signs = np.sign(model.model_.scaler.inverse_scale)
+    return seconds, training_loss(X, y, weights * signs, biases), model.n_iter_
+
+
+def fastest_peer(X, y, target):
+    """Each solver at the loosest tolerance that comes within GAP of ``target``.
+
+    Solvers are raced on a part of the rows, and the winner is then timed on all of them.
+    """
+    part = slice(max(len(X) // 20, min(len(X), 20_000)))
+    part_target = fit_ours(X[part], y[part])[1]
+    solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * (X.shape[1] * (y.max() + 1) < 3000)
+    raced = {
+        solver: time_to_reach(X[part], y[part], solver, part_target, TOLERANCES)
+        for solver in solvers
+    }
+    solver = min(raced, key=lambda name: raced[name][0])
+    start = max(TOLERANCES.index(raced[solver][1]) - 1, 0)
+    seconds, _, loss = time_to_reach(X, y, solver, target, TOLERANCES[start:])
+    return seconds, solver, loss
+
+
+def time_to_reach(X, y, solver, target, tolerances):
+    for tolerance in tolerances:
+        peer = LogisticRegression(solver=solver, tol=tolerance, max_iter=2000)
+        seconds, _ = timed(lambda peer=peer: peer.fit(X, y))
+        if (loss := training_loss(X, y, peer.coef_, peer.intercept_)) < target + GAP:
+            break
+    return seconds, tolerance, loss
+
+
+def linear_table(cases):
+    header = "dwsl, s", "Passes", "scikit-learn, s", "Solver", "Speed-up", "Loss above the peer's"
+    table = Table("The linear classifier", "Rows", "Features", "Classes", *header)
+    for n, d, c in cases:
+        X, y = clean_data(n, d, c)
+        seconds, loss, passes = fit_ours(X, y)
+        peer_seconds, solver, peer_loss = fastest_peer(X, y, loss)
+        table.row(
+            n, d, c, seconds, passes, peer_seconds, solver, peer_seconds / seconds, loss - peer_loss
+        )
+
+
+def weak_label_table(n=2_000_000, d=64, c=10):
+    X, y = clean_data(n, d, c)
+    clean, table = (
+        fit_ours(X, y)[0],
+        Table("Weak labels", "Labels", "Method", "Seconds", "Passes", "Times clean"),
+    )
+    noisy, ipl = mixing.noisy(c, 0.7), mixing.ipl(c, 0.7, 0.3)
+    for name, mix, given, method in (
+        ("noisy", noisy, noisy, "forward"),
+        ("noisy, matrix unknown", noisy, None, "forward"),
+        ("noisy", noisy, noisy, "proper"),
+        ("ipl", ipl, ipl, "forward"),
+        ("ipl", ipl, ipl, "proper"),
+    ):
+        z, model = mix.sample(y), WeakClassifier(given, method=method, model="linear", l2=1)
+        seconds, _ = timed(lambda model=model, z=z: model.fit(X, z), 2)
+        table.row(name, method, seconds, model.n_iter_, seconds / clean)
+
+
+def network_table():
+    table = Table(
+        "The network", "Rows", "dwsl, s", "Accuracy", "MLPClassifier, s", "Accuracy", "Speed-up"
+    )
+    for n in 10_000, 200_000:
+        X, y = make_classification(
+            n + 20_000, 32, n_informative=14, n_classes=10, n_clusters_per_class=3, random_state=0
+        )
+        X = ((X - X.mean(axis=0)) / X.std(axis=0)).astype(np.float32)
+        models = (
+            WeakClassifier(method="weak", model="mlp"),
+            MLPClassifier((200, 200), early_stopping=True, random_state=0),
+        )
+        runs = [
+            (timed(lambda m=m, X=X, y=y, n=n: m.fit(X[:n], y[:n]))[0], m.score(X[n:], y[n:]))
+            for m in models
+        ]
+        table.row(n, *runs[0], *runs[1], runs[1][0] / runs[0][0])
+
+
+CASES = (
+    (2_000_000, 64, 10),
+    (4_000_000, 10, 3),
+    (1_500_000, 23, 7),
+    (1_000_000, 10, 100),
+    (200_000, 512, 100),
+    (1_000_000, 768, 10),
+)
+
+
+@click.command(help=__doc__)
+def main():
+    warnings.simplefilter("ignore")
+    linear_table(CASES)
+    weak_label_table()
+    network_table()
+
+
+if __name__ == "__main__":
+    main()
