@@ -138,11 +138,8 @@ def clean(folder, name, seed):
     train = slice(test.start)
     model = WeakRegressor().fit(frame[train], truth[train])
     peer = HistGradientBoostingRegressor(random_state=seed).fit(X[train], truth[train])
-    errors = [
-        rmse(each, truth[test]) / truth.std()
-        for each in (model.predict(frame[test]), peer.predict(X[test]))
-    ]
-    return errors
+    predictions = model.predict(frame[test]), peer.predict(X[test])
+    return [rmse(each, truth[test]) / truth.std() for each in predictions]
 
 
 def run(folder, seeds):

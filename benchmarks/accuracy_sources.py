@@ -39,7 +39,7 @@ def crowd(folder, seed):
 
 
 def write_rules(X, y, rng):
-    """Twenty rules, each a leaf of a depth-2 tree on 3 features and 100 rows that are then set aside."""
+    """Twenty rules, each the purest leaf of a depth-2 tree on 3 features and 100 rows."""
     rules, c = [], y.max() + 1
     for number in range(20):
         named, best = number % c, (-1, None)

@@ -1,11 +1,4 @@
 import json
-import os
-import socket
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 from dwsl_cli.main import cli
 from hypothesis import HealthCheck, settings
+from servers import scheduler_process, worker_process
 
 from dwsl.engine import rows
 
@@ -26,7 +20,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-BIN = Path(sys.executable).parent
+
+def pytest_addoption(parser):
+    parser.addoption("--weed", help="The SeaweedFS program, to use in place of moto.")
+    parser.addoption("--kills", type=int, default=3, help="How often each job is killed.")
 
 
 @pytest.fixture
@@ -38,18 +35,18 @@ def small_blocks(monkeypatch):
 class Commands:
     def __call__(self, *arguments):
         """The summary of a command that must succeed."""
-        result = self._invoke(*arguments, "--json", "-v")
+        result = self.invoke(*arguments, "--json", "-v")
         assert result.exit_code == 0, result.stderr
         return json.loads(result.stdout)
 
     def error(self, *arguments, status=2):
         """The message of a command that must fail."""
-        result = self._invoke(*arguments, "--quiet")
+        result = self.invoke(*arguments, "--quiet")
         assert result.exit_code == status, result.output
         assert "Traceback" not in result.stderr
         return result.stderr
 
-    def _invoke(self, *arguments):
+    def invoke(self, *arguments):
         return CliRunner().invoke(cli, list(map(str, arguments)))
 
 
@@ -67,49 +64,6 @@ def plant():
     frame["load"] = (frame["load"] * 300 + 2000).round(2)
     frame["co"] = (2 * frame["heat"] + frame["flow"]).round(4).where(rng.random(400) < 0.4)
     return frame
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def process(*command, env=None, cwd="/"):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    environment = os.environ | (env or {})
-    child = subprocess.Popen(list(map(str, command)), env=environment, cwd=cwd, **quiet)
-    try:
-        yield child
-    finally:
-        child.kill()
-        child.wait()
-
-
-def wait_for_port(port):
-    for _ in range(600):
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.1)
-    raise TimeoutError(f"nothing listens on port {port}")
-
-
-LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-
-
-@contextmanager
-def scheduler_process(*options, env=None):
-    port = free_port()
-    with process(BIN / "dask", "scheduler", "--port", port, *LOOPBACK, *options, env=env):
-        wait_for_port(port)
-        yield f"tcp://127.0.0.1:{port}"
-
-
-def worker_process(address, *options, env=None):
-    single = "--nthreads", 1, "--no-nanny"
-    return process(BIN / "dask", "worker", address, *LOOPBACK, *single, *options, env=env)
 
 
 @pytest.fixture(scope="module")

@@ -78,9 +78,14 @@ def test_a_stopped_job_resumes_only_from_its_own_checkpoints(
 def test_a_stopped_classifier_resumes(run, monkeypatch, small_blocks, model):
     monkeypatch.setattr("dwsl.classification.fitting._START_ROWS", 200)
     run("synth", "--classes", 3, "--rows", 500, "-o", "data.zarr")
-    Path("job.toml").write_text(
-        f'command = "classify"\ndata = "data.zarr"\ntarget = "y"\nmodel = "{model}"\noutput = "out.csv"'
-    )
+    options = {
+        "command": "classify",
+        "data": "data.zarr",
+        "target": "y",
+        "model": model,
+        "output": "out.csv",
+    }
+    Path("job.toml").write_text("".join(f'{key} = "{value}"\n' for key, value in options.items()))
     with monkeypatch.context() as patch:
         patch.setattr(job, "write_results", lambda *_: 1 / 0)
         run.error("run", "job.toml", status=1)

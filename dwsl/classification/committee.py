@@ -225,8 +225,11 @@ def _has_rules(supervision: Supervision) -> bool:
 
 
 def _from_agreement(sample: Sample, supervision: Supervision) -> Supervision:
-    """A few steps of EM on the votes alone."""
-    for _ in range(3):
+    """A few steps of EM on the votes alone.
+
+    Rules overlap, and with more than one step EM takes their overlap for the classes.
+    """
+    for _ in range(1 if _has_rules(supervision) else 3):
         prior = supervision.noise.prior  # type: ignore[union-attr]
         belief = supervision.posterior(sample.labels, prior.astype(np.float32))
         supervision = with_noise_from(supervision, sample.labels, belief * sample.weight[:, None])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
+from dwsl.engine.blas import one_blas_thread
 from dwsl.engine.blocks import Blocks
-from dwsl.engine.executor import one_blas_thread, thread_count
+from dwsl.engine.executor import thread_count
 from dwsl.engine.progress import stage
 from dwsl.engine.workspace import Workspace
 from dwsl.features.scan import Scaler
@@ -75,7 +77,8 @@ def fit_linear(
         < _CHEAP_PASS
     )
     tolerance = tolerance or (_EXACT if is_cheap else _CLOSE if rest else _VERY_CLOSE)
-    with stage("fit sample"), one_blas_thread(len(examples) * per_row < _SERIAL_WORK):
+    is_small = len(examples) * per_row < _SERIAL_WORK
+    with stage("fit sample"), one_blas_thread() if is_small else nullcontext():
         if rest is None:
             found = linear.fit_sample(examples, l2, tolerance, most or 1000)
         else:

@@ -15,6 +15,7 @@ from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 
 from dwsl.engine import executor, progress
+from dwsl.engine.blas import one_blas_thread
 from dwsl.engine.executor import Graph
 from dwsl.engine.rows import block_sizes, join_rows, overlaps, slice_rows
 
@@ -74,7 +75,7 @@ class Blocks:
         for blocks in inputs:
             graph.update(blocks.graph)
         arguments = zip(*(blocks.nodes for blocks in inputs), strict=True)
-        nodes = [Task(None, operator.call, TaskRef(call), *args) for args in arguments]
+        nodes = [Task(None, _call, TaskRef(call), *args) for args in arguments]
         return Blocks(self.sizes, nodes, graph, any(blocks.lazy for blocks in inputs))
 
     def reduce(self, combine: Callable[[Any, Any], Any] = operator.add) -> Any:
@@ -185,6 +186,11 @@ class Blocks:
 def _unique(prefix: str) -> str:
     """Never a hash of the inputs: a shared cluster would serve old data for a rewritten store."""
     return f"{prefix}-{uuid.uuid4().hex}"
+
+
+def _call(function: Callable[..., Any], *blocks: Any) -> Any:
+    with one_blas_thread():
+        return function(*blocks)
 
 
 def _same(value: Any) -> Any:

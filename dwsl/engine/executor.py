@@ -4,17 +4,16 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import dask
 import dask.threaded
 from dask.base import get_scheduler
 from dask.system import CPU_COUNT
-from threadpoolctl import ThreadpoolController
 
 from dwsl.engine import progress
+from dwsl.engine.blas import one_blas_thread
 from dwsl.errors import ClusterError
 
 Graph = dict[Hashable, Any]
@@ -40,16 +39,6 @@ def thread_count() -> int:
     if client := active_client():
         return max(1, sum(client.nthreads().values()))
     return dask.config.get("num_workers", None) or CPU_COUNT
-
-
-def one_blas_thread(wanted: bool = True) -> AbstractContextManager[Any]:
-    """For tasks that run side by side, and for products too small to share."""
-    return _thread_pools().limit(limits=1, user_api="blas") if wanted else nullcontext()
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def compute(graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> list[Any]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from dwsl.engine.blas import one_blas_thread
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.checkpoints import resumable
-from dwsl.engine.executor import one_blas_thread
 from dwsl.errors import InputError
 from dwsl.learners.examples import Examples
 
