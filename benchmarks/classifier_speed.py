@@ -1,8 +1,6 @@
 """The linear classifier and the network in memory, beside scikit-learn."""
 
-import warnings
 
-import click
 import dask
 import numpy as np
 from scipy import special
@@ -72,10 +70,10 @@ def time_to_reach(X, y, solver, target, tolerances):
     return seconds, tolerance, loss
 
 
-def linear_table(cases):
+def linear_table():
     header = "dwsl, s", "Passes", "scikit-learn, s", "Solver", "Speed-up", "Loss above the peer's"
     table = Table("The linear classifier", "Rows", "Features", "Classes", *header)
-    for n, d, c in cases:
+    for n, d, c in CASES:
         X, y = clean_data(n, d, c)
         seconds, loss, passes = fit_ours(X, y)
         peer_seconds, solver, peer_loss = fastest_peer(X, y, loss)
@@ -131,15 +129,3 @@ CASES = (
     (200_000, 512, 100),
     (1_000_000, 768, 10),
 )
-
-
-@click.command(help=__doc__)
-def main():
-    warnings.simplefilter("ignore")
-    linear_table(CASES)
-    weak_label_table()
-    network_table()
-
-
-if __name__ == "__main__":
-    main()

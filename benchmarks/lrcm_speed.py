@@ -1,6 +1,5 @@
 """LRCMRegressor in memory, beside two expert pipelines."""
 
-import click
 import numpy as np
 
 from benchmarks import lrcm_peers as peers
@@ -8,7 +7,14 @@ from benchmarks.common import Table, geometric_mean, timed
 from dwsl import LRCMRegressor
 
 FEW, MANY = tuple(range(2, 12)), tuple(range(100, 110))
-CASES = [(4_000_000, 10, FEW), (2_000_000, 10, MANY), (2_000_000, 64, FEW), (1_000_000, 64, MANY)]
+CASES = [
+    (4_000_000, 10, FEW),
+    (2_000_000, 10, MANY),
+    (2_000_000, 64, FEW),
+    (1_000_000, 64, MANY),
+    (1_300_000, 27, tuple(range(20, 70, 7))),
+    (1_000_000, 768, FEW),
+]
 
 
 def blobs(n, d, seed=0):
@@ -37,16 +43,12 @@ def compare(n, d, n_clusters):
     return seconds, runs[0][0], runs[1][0], peers.inertia(Z, model.codes_) / best
 
 
-@click.command(help=__doc__)
-def main():
+def run():
     header = "Rows", "Features", "Clusters", "dwsl, s", "scikit-learn, s", "faiss, s"
     table, ratios = Table("WSR-LRCM in memory", *header, "Speed-up", "Inertia ratio"), []
     for n, d, n_clusters in CASES:
         *seconds, inertia = compare(n, d, n_clusters)
-        ratios.append(min(seconds[1:]) / seconds[0])
-        table.row(n, d, f"{n_clusters[0]}-{n_clusters[-1]}", *seconds, ratios[-1], inertia)
-    print(f"\nGeometric mean speed-up: {geometric_mean(ratios):.1f}")
-
-
-if __name__ == "__main__":
-    main()
+        ratio = min(seconds[1:]) / seconds[0]
+        ratios += [ratio] * (d <= 64)
+        table.row(n, d, f"{n_clusters[0]}-{n_clusters[-1]}", *seconds, ratio, inertia)
+    print(f"\nGeometric mean speed-up up to 64 features: {geometric_mean(ratios):.1f}")

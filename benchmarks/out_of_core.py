@@ -25,6 +25,13 @@ JOBS = {  # How to generate the data, and the command.
             "2-11",
         ],
     ),
+    "linear": (
+        ["--classes", "10", "--features", "32"],
+        ["classify", "--target", "y", "--model", "linear", "--mixing", "noisy:0.8"],
+    ),
+    "regress": ([], ["regress", "--target", "y", "--target-std", "y_std"]),
+    "classify": (["--classes", "3"], ["classify", "--target", "y"]),
+    "mlp": (["--classes", "3"], ["classify", "--target", "y", "--model", "mlp", "--max-iter", "1"]),
 }
 
 
@@ -36,9 +43,9 @@ def score(output, data):
 
 
 @click.command(help=__doc__)
-@click.option("--job", "jobs", type=click.Choice(list(JOBS)), multiple=True, default=list(JOBS))
+@click.option("--job", "jobs", type=click.Choice(list(JOBS)), multiple=True, default=["lrcm"])
 @click.option("--rows", "sizes", type=float, multiple=True, default=[1e7, 1e8], show_default=True)
-@click.option("--work-dir", help="Needs about 75 bytes a row.")
+@click.option("--work-dir", help="Needs 75 bytes a row for lrcm, and 260 for linear.")
 def main(jobs, sizes, work_dir):
     header = "Job", "Rows", "Seconds", "Peak MB", "Floor, s", "Times the floor", "Score"
     table = Table("Out of core", *header)

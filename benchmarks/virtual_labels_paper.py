@@ -116,10 +116,18 @@ def print_tests(errors):
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.option(
-    "--splits", default=(2, 1), show_default=True, help="For the linear model and the network."
+    "--splits",
+    type=(int, int),
+    default=(2, 1),
+    show_default=True,
+    help="For the linear model and the network.",
 )
 @click.option(
-    "--most-rows", default=(3000, 400), show_default=True, help="Training rows, likewise."
+    "--most-rows",
+    type=(int, int),
+    default=(3000, 400),
+    show_default=True,
+    help="Training rows, likewise.",
 )
 @click.option("--figure", default="virtual-labels.png", show_default=True)
 def main(data, splits, most_rows, figure):

@@ -255,6 +255,7 @@ Y = np.arange(60) % 3
         ({"method": "pinv", "loss": "log", "l2": 0, "mixing": SKEWED}, Y, "no minimum"),
         ({"model": "trees", "dropout": 0.2}, Y, "dropout does not apply"),
         ({"classes": [0, 1]}, Y, "label 2 is not among the classes"),
+        ({}, np.array(["cat", "dog", "Cat."])[Y], "may be one class"),
         ({}, Y * 0, "only one class"),
         ({}, Y + np.arange(60) / 7, "looks continuous"),
         ({}, np.arange(60), "looks continuous"),

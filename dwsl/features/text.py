@@ -40,7 +40,13 @@ def is_text(kind: pa.DataType) -> bool:
 def tidy(cells: Any, missing: tuple[str, ...] = _NO_VALUE) -> Any:
     """Cells as trimmed text, and null where they say that there is no value."""
     text = pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string()))
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFC")
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
+
+
+def is_blank(cells: pa.Array) -> np.ndarray:
+    return tidy(cells).is_null().to_numpy(zero_copy_only=False)
 
 
 def number_spelling(text: Any) -> Any:

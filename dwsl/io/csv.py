@@ -2,12 +2,13 @@
 
 import gzip
 import itertools
+import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec.compression import compr
@@ -20,7 +21,7 @@ from dwsl.engine.location import Location
 from dwsl.engine.workspace import Workspace
 from dwsl.errors import InputError
 from dwsl.features.names import plain_name
-from dwsl.features.text import OR_CATEGORICAL, TextProfile, to_numbers
+from dwsl.features.text import OR_CATEGORICAL, TextProfile, is_blank, to_numbers
 from dwsl.io.decimals import find_decimal, plain_numbers, quick_numbers
 from dwsl.io.dialect import Dialect, read_dialect
 from dwsl.io.formulas import unescape_formulas
@@ -29,6 +30,7 @@ from dwsl.io.table import Piece, PiecewiseTable, match_columns, require_distinct
 _READ_BYTES = 4 * 2**20
 _PIECE_BYTES = 16 * 2**20
 _CELLS_FOR_DECIMAL = 5000
+_TOTAL = re.compile(r"\s*((grand |sub ?)?totals?|sum|summe|average)\W*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -121,12 +123,14 @@ class _Reader:
         done = 0
         for number, file in enumerate(self._files):
             dialect, decimal = self._inspect(file) if number else self._first
-            row = 0
+            row, last = 0, None
             with _explained(file, self._options.encoding), file.open() as raw:
                 for batch in self._text_batches(file, raw, dialect):
                     yield self._typed(batch, decimal, row)
-                    row += len(batch)
+                    row, last = row + len(batch), batch if len(batch) else last
                     progress.advance(done + raw.tell(), self.n_bytes)
+                if last:
+                    _require_no_total(last)
             done += file.fs.size(file.url)
 
     def _inspect(self, file: Location) -> tuple[Dialect, str]:
@@ -216,9 +220,21 @@ def _plain_text(cells: Any, decimal: str) -> Any:
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    if not all(cells.null_count for cells in batch.columns):
-        return batch
-    return batch.filter(reduce(pc.or_, (cells.is_valid() for cells in batch.columns)))
+    """Those whose every cell is empty or says so. One column usually clears a batch."""
+    blank = np.arange(len(batch))
+    for cells in sorted(batch.columns, key=lambda cells: cells.null_count):
+        if not len(
+            blank := blank[is_blank(cells.take(blank) if len(blank) < len(cells) else cells)]
+        ):
+            return batch
+    return batch.take(np.delete(np.arange(len(batch)), blank))
+
+
+def _require_no_total(batch: pa.RecordBatch) -> None:
+    last = {name: cell for name, cell in batch[-1:].to_pylist()[0].items() if cell}
+    name, word = next(iter(last.items()), ("", ""))
+    if _TOTAL.fullmatch(word) and pc.sum(pc.equal(batch[name], word)).as_py() == 1:
+        raise InputError(f"the last row, {word!r}, looks like a total and not like data; remove it")
 
 
 def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

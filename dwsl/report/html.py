@@ -11,7 +11,7 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.2rem; border-bottom: 1px solid #d8dde3 }
-.figures { display: flex; flex-wrap: wrap; gap: 1rem 2rem }
+.figures { display: flex; flex-wrap: wrap; gap: 1rem 2rem; margin: 1rem 0 }
 figure { margin: 0; flex: 0 1 29rem } img { width: 100% }
 figcaption { color: #55606c; font-size: 0.9rem }
 .table { overflow-x: auto }

@@ -10,7 +10,7 @@ from dwsl.report import html
 from dwsl.report.html import element, shown
 from dwsl.report.rankings import ROW, SHOWN_ROWS
 
-_SHOWN_ANNOTATORS = 50
+_SHOWN_ANNOTATORS = 20
 
 Cells = dict[str, Any]
 
@@ -42,7 +42,7 @@ def accuracy(model: Any, target: int, name: str) -> Iterator[str]:
             plot.held_out(model, target),
             "Labels against held-out predictions, which did not see them.",
         ),
-        (plot.coverage(model, target), f"{calibration} On the diagonal is right."),
+        (plot.coverage(model, target), f"{calibration} The diagonal is ideal."),
     )
 
 
@@ -51,7 +51,9 @@ def label_noise(model: Any) -> Iterator[str]:
         yield element("h2", "Mixing matrix")
         yield html.figures((plot.mixing_matrix(model), "How each true class gets labelled."))
     if hasattr(model, "annotators_"):
-        table = model.annotators_.drop(columns="confusion", errors="ignore")
+        table = model.annotators_.drop(columns="confusion", errors="ignore").dropna(
+            axis=1, how="all"
+        )
         worst_first = (
             table.sort_values("accuracy")
             if "accuracy" in table
@@ -59,7 +61,7 @@ def label_noise(model: Any) -> Iterator[str]:
         )
         yield element("h2", "Annotator quality")
         yield html.figures((plot.annotators(model), "One point for each annotator."))
-        yield element("p", f"The least reliable of {len(table):,} come first.")
+        yield element("p", f"The least reliable of the {len(table):,}:")
         listed = worst_first.head(_SHOWN_ANNOTATORS).reset_index()
         yield html.table(
             [name.replace("_", " ") for name in listed], listed.astype(object).to_numpy().tolist()

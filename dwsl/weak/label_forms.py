@@ -108,6 +108,7 @@ def find_classes(
             )
         return tuple(range(weak.width)) if is_numbered else names
     _require_discrete(names, sum(column.survey.labels for column in columns))
+    _require_distinct(names)
     spelled = set(map(spelling, names))
     is_signed_pair = spelled == {"-1", "1"} and all(column.form == "single" for column in columns)
     if "-1" in spelled and unlabeled is None and not is_signed_pair:
@@ -129,6 +130,18 @@ def _require_discrete(names: tuple[Any, ...], n_labels: int) -> None:
             f"Unknown label type: the target looks continuous, with values such as "
             f"{listing(names, 4)}; use regression, or name the classes (at most {MOST_CLASSES})"
         )
+
+
+def _require_distinct(names: tuple[Any, ...]) -> None:
+    """Single letters may well be classes in both cases, but "cat" beside "Cat." is a slip."""
+    seen: dict[str, str] = {}
+    for name in names:
+        key = spelling(name).casefold().rstrip(".")
+        if len(key) > 2 and (twin := seen.setdefault(key, name)) != name:
+            raise InputError(
+                f"the labels {twin!r} and {name!r} may be one class; spell them the same way, "
+                "or list both in classes=[...] (--classes)"
+            )
 
 
 def _is_decimal(text: str) -> bool:

@@ -1,5 +1,6 @@
 """Class names, however they are typed, and their positions."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +29,11 @@ def clean_name(value: Any) -> Any:
 
 def spelling(name: Any) -> str:
     """Equal for 1, 1.0, "1" and "1.0", which one file format turns into another."""
-    text = str(name.strip() if isinstance(name, str) else clean_name(name))
+    text = (
+        unicodedata.normalize("NFKC", name).strip()
+        if isinstance(name, str)
+        else str(clean_name(name))
+    )
     return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdigit() else text
 
 

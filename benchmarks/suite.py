@@ -1,0 +1,35 @@
+"""Every speed benchmark. Run it on a quiet machine: OpenMP peers slow down beside other work."""
+
+import tempfile
+import warnings
+
+import click
+
+from benchmarks import classifier_speed, default_speed, interfaces, latency, lrcm_speed
+
+PARTS = {
+    "lrcm": lambda folder: lrcm_speed.run(),
+    "linear": lambda folder: classifier_speed.linear_table(),
+    "weak-labels": lambda folder: classifier_speed.weak_label_table(),
+    "network": lambda folder: classifier_speed.network_table(),
+    "defaults": lambda folder: default_speed.peers_table(),
+    "votes": lambda folder: default_speed.votes_table(),
+    "interfaces": interfaces.interfaces_table,
+    "convert": interfaces.convert_table,
+    "dask-ml": interfaces.dask_ml_table,
+    "latency": latency.run,
+}
+
+
+@click.command(help=__doc__)
+@click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, default=list(PARTS))
+@click.option("--work-dir", help="Needs about 5 GB.")
+def main(parts, work_dir):
+    warnings.simplefilter("ignore")
+    for part in parts:
+        with tempfile.TemporaryDirectory(dir=work_dir) as folder:
+            PARTS[part](folder)
+
+
+if __name__ == "__main__":
+    main()
