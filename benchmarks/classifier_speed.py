@@ -1,6 +1,5 @@
 """The linear classifier and the network in memory, beside scikit-learn."""
 
-
 import dask
 import numpy as np
 from scipy import special

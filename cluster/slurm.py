@@ -16,13 +16,17 @@ from dask_jobqueue import SLURMCluster
 
 @click.command(help=__doc__)
 @click.option("--queue")
+@click.option("--interface", help="The network that the nodes share, such as ib0.")
 @click.option("--jobs", default=4, show_default=True)
 @click.option("--show-script", is_flag=True, help="Print the batch script, and submit nothing.")
 @click.argument("command", nargs=-1)
-def main(queue, jobs, show_script, command):
+def main(queue, interface, jobs, show_script, command):
     resources = {"cores": 8, "processes": 4, "memory": "16GB", "walltime": "01:00:00"}
     with SLURMCluster(
-        queue=queue, **resources, scheduler_options={"dashboard_address": "127.0.0.1:0"}
+        queue=queue,
+        interface=interface,
+        **resources,
+        scheduler_options={"dashboard_address": "127.0.0.1:0"},
     ) as cluster:
         if show_script:
             click.echo(cluster.job_script())
