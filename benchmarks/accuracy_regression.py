@@ -150,7 +150,8 @@ def run(folder, seeds):
     protocol_table(folder, seeds, "0.2% exact and 2% noisy labels", REGRESSION_TEN, 0.002, 0.02)
     protocol_table(folder, seeds, "Other tables", REGRESSION_OTHERS)
     table = Table("Two special cases", "Case", "dwsl", "Peer")
-    table.row("Gas Turbine CO, MAE (random forest)", *averaged(turbine, folder))
+    on_papers_splits = np.mean([turbine(folder, seed) for seed in range(10)], axis=0)
+    table.row("Gas Turbine CO, MAE over 10 splits (random forest)", *on_papers_splits)
     table.row("Swiss roll, RMSE over sd(y) (extra trees)", *averaged(swiss_roll))
     table = Table(
         "Real label errors: RMSE over sd(y)", "Table", "With y_err", "Without", "90% covers"

@@ -34,7 +34,9 @@ def measured(*command):
 
 def run_dwsl(*arguments):
     os.sync()  # Earlier writes should not be charged to this command.
-    return measured(Path(sys.executable).with_name("dwsl"), *arguments, "--quiet")
+    return measured(
+        Path(sys.executable).with_name("dwsl"), *arguments, *["--quiet"] * (len(arguments) > 1)
+    )
 
 
 def geometric_mean(values):

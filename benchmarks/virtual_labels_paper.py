@@ -61,8 +61,8 @@ def table_errors(folder, name, model, splits, most_rows):
             )
             try:
                 return np.mean(fit.fit(X[train], z).predict(X[test]) != y[test])
-            except InputError:  # The matrix cannot identify the classes.
-                return np.nan
+            except InputError as problem:  # A fit that diverges is no better than guessing.
+                return 1 - 1 / c if "diverged" in str(problem) else np.nan
 
         clean = error(y[train], "weak")
         for (scenario, alpha), mix in mixes.items():

@@ -8,7 +8,9 @@ from sklearn.tree import ExtraTreeRegressor
 from dwsl import InputError, mixing
 from dwsl.classification.supervision import METHODS, Supervision, resolve_method
 from dwsl.learners import boosting, forest
+from dwsl.learners.crossfit import cross_fit
 from dwsl.learners.embedding import Embedding
+from dwsl.learners.examples import Examples
 from dwsl.learners.kernel_ridge import KernelRidge
 from dwsl.learners.network import Network
 from dwsl.weak.class_labels import WeakLabels
@@ -117,3 +119,10 @@ def test_kernel_sums_match_scipy(rows, smooth):
     np.testing.assert_allclose(
         model(Z[50:]), (1 + smooth * r) * np.exp(-r) @ Y[:50] + [1, 2], atol=1e-4
     )
+
+
+def test_boosting_finds_the_one_useful_feature_among_many():
+    Z = np.random.default_rng(0).normal(size=(600, 200)).astype(np.float32)
+    examples = Examples.of(Z, Z[:, [177]] > 0, np.ones(600))
+    (fit,) = cross_fit([(boosting.BoostingLearner(100), examples)], np.arange(600) % 2, seed=0)
+    assert np.abs(fit.held_out - examples.values).mean() < 0.1

@@ -56,10 +56,10 @@ def summary_lines(summary: Mapping[str, Any], indent: str = "") -> Iterator[str]
     width = max((len(key) for key in summary), default=0)
     for key, value in summary.items():
         label = f"{indent}{key.replace('_', ' '):<{width}}"
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield label.rstrip()
             yield from summary_lines(value, indent + "  ")
-        elif value not in (None, [], ()):
+        elif value not in (None, [], (), {}):
             yield f"{label}  {_shown(value)}"
 
 

@@ -28,6 +28,7 @@ _DATE = rf"^({'|'.join(_DAYS)})($|[ t]\d)"
 
 OR_CATEGORICAL = ", or declare the column categorical"
 
+_LONGEST_BLANK = 7
 _MOST_TRACKED = 50_000
 _FEWEST_ROWS_TO_CALL_UNIQUE = 20
 _MOST_NUMERIC_CODES = 20
@@ -46,7 +47,17 @@ def tidy(cells: Any, missing: tuple[str, ...] = _NO_VALUE) -> Any:
 
 
 def is_blank(cells: pa.Array) -> np.ndarray:
-    return tidy(cells).is_null().to_numpy(zero_copy_only=False)
+    blank = pc.binary_length(cells).fill_null(0).to_numpy() <= _LONGEST_BLANK
+    blank[blank] = tidy(cells.filter(blank)).is_null().to_numpy(zero_copy_only=False)
+    return blank
+
+
+def are_numbers(cells: Any) -> bool:
+    try:
+        to_numbers(cells, "", 0)
+    except InputError:
+        return False
+    return True
 
 
 def number_spelling(text: Any) -> Any:

@@ -3,9 +3,12 @@
 import gzip
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,7 +30,8 @@ from dwsl.io.dialect import Dialect, read_dialect
 from dwsl.io.formulas import unescape_formulas
 from dwsl.io.table import Piece, PiecewiseTable, match_columns, require_distinct
 
-_READ_BYTES = 4 * 2**20
+_READ_BYTES = 2 * 2**20
+_BATCHES_AHEAD = 3
 _PIECE_BYTES = 16 * 2**20
 _CELLS_FOR_DECIMAL = 5000
 _TOTAL = re.compile(r"\s*((grand |sub ?)?totals?|sum|summe|average)\W*", re.IGNORECASE)
@@ -123,14 +127,11 @@ class _Reader:
         done = 0
         for number, file in enumerate(self._files):
             dialect, decimal = self._inspect(file) if number else self._first
-            row, last = 0, None
             with _explained(file, self._options.encoding), file.open() as raw:
-                for batch in self._text_batches(file, raw, dialect):
-                    yield self._typed(batch, decimal, row)
-                    row, last = row + len(batch), batch if len(batch) else last
+                numbered = _numbered(self._text_batches(file, raw, dialect))
+                for table in _mapped_ahead(partial(self._typed, decimal=decimal), numbered):
+                    yield table
                     progress.advance(done + raw.tell(), self.n_bytes)
-                if last:
-                    _require_no_total(last)
             done += file.fs.size(file.url)
 
     def _inspect(self, file: Location) -> tuple[Dialect, str]:
@@ -192,7 +193,7 @@ class _Reader:
         )
         yield from (batch if len(names) == 1 else _without_blank_rows(batch) for batch in batches)
 
-    def _typed(self, batch: pa.RecordBatch, decimal: str, first_row: int) -> pa.Table:
+    def _typed(self, batch: pa.RecordBatch, first_row: int, decimal: str) -> pa.Table:
         columns = []
         for field, cells in zip(self.schema, batch.columns, strict=True):
             if self._options.is_escaped and field.type == pa.string():
@@ -203,6 +204,28 @@ class _Reader:
                 cells = _plain_text(cells, decimal)
             columns.append(cells)
         return pa.table(columns, schema=self.schema)
+
+
+def _numbered(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, int]]:
+    row, last = 0, None
+    for batch in filter(len, batches):
+        yield batch, row
+        row, last = row + len(batch), batch
+    if last:
+        _require_no_total(last)
+
+
+def _mapped_ahead(
+    function: Callable[..., Any], arguments: Iterator[tuple[Any, ...]]
+) -> Iterator[Any]:
+    """In order, on other threads, while the next few batches are being parsed."""
+    with ThreadPoolExecutor(_BATCHES_AHEAD) as pool:
+        running: deque[Future[Any]] = deque()
+        for each in arguments:
+            running.append(pool.submit(function, *each))
+            if len(running) > _BATCHES_AHEAD:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
 
 
 def _numbers(cells: Any, name: str, decimal: str, first_row: int) -> Any:
@@ -223,9 +246,8 @@ def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Those whose every cell is empty or says so. One column usually clears a batch."""
     blank = np.arange(len(batch))
     for cells in sorted(batch.columns, key=lambda cells: cells.null_count):
-        if not len(
-            blank := blank[is_blank(cells.take(blank) if len(blank) < len(cells) else cells)]
-        ):
+        blank = blank[is_blank(cells.take(blank) if len(blank) < len(cells) else cells)]
+        if not len(blank):
             return batch
     return batch.take(np.delete(np.arange(len(batch)), blank))
 

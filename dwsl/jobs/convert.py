@@ -12,8 +12,9 @@ from dwsl.engine.results import Results
 from dwsl.errors import InputError
 from dwsl.features.columns import Number, Vector
 from dwsl.features.encoding import choose_column, encode_table, profile_columns
-from dwsl.features.text import TextProfile
+from dwsl.features.text import are_numbers, is_text
 from dwsl.io.outputs import output_format
+from dwsl.io.table import Table
 from dwsl.jobs.dataset import Dataset
 from dwsl.jobs.job import Job, Summary
 from dwsl.jobs.options import Data, Outputs, Runtime
@@ -49,7 +50,7 @@ def stored_form(
     table, features = dataset.table, dataset.feature_names()
     verbatim = table.find([*data.categorical, *filter(None, [data.id])])
     rows = table.read(list(dict.fromkeys([*features, *table.find(labels), *verbatim])))
-    numeric = _numeric_columns(rows, features, verbatim)
+    numeric = _numeric_columns(table, rows, features, verbatim)
     matrix = [c for c in numeric if isinstance(c, Number) and c.name in features]
     if matrix and "X" in set(rows.like.column_names) - {column.name for column in matrix}:
         raise InputError("a store keeps its numeric features in X; rename the column 'X'")
@@ -66,16 +67,20 @@ def _declared(rows: Rows) -> list[str]:
     return [field.name for field in rows.like.schema if pa.types.is_dictionary(field.type)]
 
 
-def _numeric_columns(rows: Rows, features: list[str], verbatim: list[str]) -> list[Number | Vector]:
-    profiles, columns = profile_columns(rows, skip=verbatim), []
-    for field in rows.like.schema:
-        profile = profiles.get(field.name)
-        has_words = isinstance(profile, TextProfile) and profile.numbers < profile.filled
-        if field.name in verbatim or (has_words and field.name not in features):
-            continue
-        if isinstance(column := choose_column(field, profile), Number | Vector):
-            columns.append(column)
-    return columns
+def _numeric_columns(
+    table: Table, rows: Rows, features: list[str], verbatim: list[str]
+) -> list[Number | Vector]:
+    """A label column with any words stays text, since they may be classes or limits."""
+    schema = rows.like.schema
+    labels = [f.name for f in schema if is_text(f.type) and f.name not in (*features, *verbatim)]
+    numeric = [name for name in labels if table.column(name).blocks.map(are_numbers).reduce(min)]
+    profiles = profile_columns(rows, skip=[*verbatim, *labels])
+    chosen = (
+        choose_column(f, profiles.get(f.name)) for f in schema if f.name not in (*verbatim, *labels)
+    )
+    return [column for column in chosen if isinstance(column, Number | Vector)] + list(
+        map(Number, numeric)
+    )
 
 
 def _as_arrays(

@@ -21,7 +21,6 @@ from dwsl.io.outputs import output_format, write_results
 from dwsl.io.publish import Destination
 from dwsl.io.sources import Source
 from dwsl.jobs.options import Outputs, Runtime
-from dwsl.jobs.plan import plan
 
 Summary = dict[str, Any]
 
@@ -57,6 +56,8 @@ class Job:
         if self._destinations and not self._pending:
             self.summary["status"] = "up to date"
         elif self.runtime.dry_run:
+            from dwsl.jobs.plan import plan
+
             self.summary |= {"status": "dry run"} | plan(
                 self.command, self.sources, self._options, self.runtime
             )

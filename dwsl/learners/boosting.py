@@ -12,6 +12,7 @@ from dwsl.learners.crossfit import Candidate, Fold
 from dwsl.learners.examples import Examples
 
 _ROUNDS_PER_CHECK = 10
+_SCREENED_FEATURES = 64
 _MOST_VALIDATION_ROWS = 20_000
 
 
@@ -44,6 +45,28 @@ class BoostingLearner:
     randomised: bool = False  # Random thresholds, which give smoother fits.
 
     def __call__(self, fold: Fold) -> list[Candidate]:
+        if fold.train.width <= 2 * _SCREENED_FEATURES:
+            return self._grow(fold)
+        # Time grows with the features, so a few rounds on all of them choose those worth keeping.
+        trial = (
+            replace(self, most_rounds=_ROUNDS_PER_CHECK, randomised=False)._grow(fold)[-1].predictor
+        )
+        nodes = np.arange(trial.splits.shape[1])
+        uses = np.bincount(
+            trial.splits[:, :, 0].ravel(),
+            np.tile(1 / (1 + nodes), len(trial.splits)),
+            fold.train.width,
+        )
+        kept = np.sort(np.argsort(-uses, kind="stable")[:_SCREENED_FEATURES])
+        train, valid = (
+            replace(each, Z=each.Z.take(kept, axis=1)) for each in (fold.train, fold.valid)
+        )
+        path = self._grow(replace(fold, train=train, valid=valid))
+        splits = path[-1].predictor.splits  # The shorter candidates are views of these.
+        splits[:, :, 0] = kept[splits[:, :, 0]]
+        return path
+
+    def _grow(self, fold: Fold) -> list[Candidate]:
         import lightgbm
 
         train = replace(fold.train, weight=fold.train.weight / fold.train.weight.mean())
@@ -102,7 +125,7 @@ class BoostingLearner:
             "bagging_fraction": 0.7 if n > 20 else 1.0,
             "bagging_freq": 1,
             "extra_trees": self.randomised,
-            "max_bin": 255 if n > 20_000 else 127,
+            "max_bin": 15 if train.width > 2 * _SCREENED_FEATURES else 255 if n > 20_000 else 127,
             "bin_construct_sample_cnt": 20_000,
             "seed": int(rng.integers(2**31)),
             "num_threads": 1,  # Folds run side by side, and one thread gives one answer.

@@ -51,4 +51,5 @@ class Descent:
         self, examples: Examples, span: range, network: Network, seed: tuple[int, int]
     ) -> tuple[Any, ...]:
         dropout = Dropout(self.dropout, np.random.default_rng([*seed, span.start]))
-        return network.loss_and_gradient(examples, dropout)
+        with np.errstate(over="ignore", invalid="ignore"):  # Divergence is reported by ``fit``.
+            return network.loss_and_gradient(examples, dropout)
