@@ -100,7 +100,8 @@ class Location:
 
     def files(self) -> list[Location]:
         """This file, or all the files under this folder."""
-        return [self.sibling(path) for path in self.fs.find(self.url)]
+        found = self.fs.find(self.url, detail=True).items()
+        return [self.sibling(path) for path, info in found if info["type"] != "directory"]
 
     def open(self, mode: str = "rb", **options: Any) -> Any:
         return self.fs.open(self.url, mode, **options)

@@ -73,7 +73,8 @@ class Destination:
                 os.rmdir(self._drafts.url)
 
     def require_replaceable(self) -> None:
-        if not self.location.exists():
+        # Some object stores go on listing a prefix whose objects are all gone.
+        if not self.location.exists() or not (self.location.is_local or self.location.files()):
             return
         if not self._overwrite:
             raise InputError(f"{self.location} exists; pass --overwrite to replace it")
