@@ -230,3 +230,12 @@ def test_limits_are_refused_before_any_work():
         LRCMRegressor().fit(np.broadcast_to(np.float32(0), (10**6, 20_001)), np.zeros(10**6))
     with pytest.raises(InputError, match="at most 10000"):
         dwsl.WeakClassifier().fit(np.zeros((40_000, 1)), np.arange(40_000) // 2)
+
+
+def test_categories_that_look_like_numbers_are_found_again(run, plant):
+    sizes = np.array(["1,5", "2,5", "large", "small"])[np.arange(400) % 4]
+    pd.DataFrame({"size": sizes, "co": np.arange(400) % 4 + 0.5}).to_csv(
+        "data.csv", sep=";", decimal=",", index=False
+    )
+    run("regress", "data.csv", *TASKS["regress"], "--clusters", 4, "--save", "model.zarr")
+    assert run("predict", "model.zarr", "data.csv", "-o", "out.csv")["drift"]["error"] < 0.02

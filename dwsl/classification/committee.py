@@ -12,8 +12,6 @@ import numpy as np
 from dwsl.classification.calibration import (
     Link,
     calibrate,
-    has_enough_trusted,
-    unmixed,
     with_noise_from,
 )
 from dwsl.classification.sample import Sample
@@ -27,15 +25,11 @@ from dwsl.learners.examples import Examples
 from dwsl.learners.forest import ForestLearner
 from dwsl.learners.kernel_ridge import KernelLearner
 from dwsl.learners.linear import PENALTIES, LinearLearner
-from dwsl.weak.annotators import Annotators
-from dwsl.weak.mixing import Mixing
 
 _MOST_CALIBRATION_VALUES = 200_000
 _MOST_FOREST_ROWS = 40_000
 _MOST_GRAPH_LABELS = 5000
 _MOST_BOOSTED_CLASSES = 30
-_MOST_PILOT_ROWS = 10_000
-_WORTH_REFINING = 2000  # Rows. With fewer, the first estimate is within its own error.
 
 
 @dataclass(frozen=True)
@@ -80,7 +74,7 @@ def fit_committee(
     sample: Sample, supervision: Supervision, names: list[str], limits: Limits, learn_noise: bool
 ) -> CommitteeFit:
     targets = regression_targets(sample, supervision)
-    entries = _entries(sample, supervision, targets, names, limits)
+    entries = committee_entries(sample, supervision, targets, names, limits)
     with stage("fit models"):
         fits = fit_members(entries, sample.folds, sample.seed, is_light=names == ["linear"])
     return _blend(fits, targets, sample, supervision, learn_noise)
@@ -97,38 +91,6 @@ def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
         "linear": True,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
-
-
-def learn_noise_first(
-    sample: Sample, supervision: Supervision, pilot: str, limits: Limits
-) -> Supervision:
-    """From one quick model's held-out predictions. In-sample ones would call every label right."""
-    if isinstance(supervision.noise, Annotators):
-        return _from_agreement(sample, supervision)
-    if has_enough_trusted(sample.labels, supervision.n_classes):
-        return supervision
-    some = sample.some(_MOST_PILOT_ROWS)
-    as_given = (
-        replace(supervision, method="weak", noise=None)
-        if supervision.form == "single"
-        else supervision
-    )
-    entries = _entries(some, as_given, regression_targets(some, as_given), [pilot], limits)
-    (fit,) = fit_members(entries, some.folds, some.seed, is_light=pilot == "linear")
-    scores, noise = fit.held_out, supervision.noise
-    if supervision.form == "single" and isinstance(noise, Mixing):
-        scores = unmixed(scores, some.labels, some.weight, noise.label_names)
-    return calibrate(scores, some.labels, some.weight, supervision, True)[1]
-
-
-def refine_noise(
-    sample: Sample, supervision: Supervision, pilot: str, limits: Limits
-) -> Supervision:
-    """For a model that is not a committee, and so will not refine the noise itself."""
-    some = sample if supervision.form == "votes" else sample.some(_MOST_PILOT_ROWS)
-    for _ in range(2 if len(some.weight) >= _WORTH_REFINING else int(supervision.form == "votes")):
-        supervision = fit_committee(some, supervision, [pilot], limits, True).supervision
-    return supervision
 
 
 def choose_penalty(sample: Sample, supervision: Supervision) -> float:
@@ -163,7 +125,7 @@ def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
     return Examples.of(sample.Z, q, weight)
 
 
-def _entries(
+def committee_entries(
     sample: Sample, supervision: Supervision, targets: Examples, names: list[str], limits: Limits
 ) -> list[Entry]:
     by_loss = supervision.examples(sample.Z, sample.labels, sample.weight)
@@ -199,7 +161,8 @@ def _blend(
     weights = blend_weights([fit.held_out for fit in fits], targets.values, targets.weight)
     scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
     rows = sample.some_rows(_MOST_CALIBRATION_VALUES // supervision.n_classes)
-    learn_here = learn_noise and not _has_rules(supervision) and sample.labels.observed[rows].any()
+    # Rules read the same features as the model, so agreeing with it is no sign of being right.
+    learn_here = learn_noise and not supervision.has_rules and sample.labels.observed[rows].any()
     link, learnt = calibrate(
         scores[rows], sample.labels.take(rows), sample.weight[rows], supervision, learn_here
     )
@@ -217,20 +180,3 @@ def _blend(
         fit.member.name: {"weight": round(float(w), 3), "setting": fit.setting} for fit, w in kept
     }
     return CommitteeFit(committee, learnt, held_out, settings)
-
-
-def _has_rules(supervision: Supervision) -> bool:
-    """Rules read the same features as the model, so agreeing with it is no sign of being right."""
-    return isinstance(supervision.noise, Annotators) and bool(supervision.noise.is_rule.any())
-
-
-def _from_agreement(sample: Sample, supervision: Supervision) -> Supervision:
-    """A few steps of EM on the votes alone.
-
-    Rules overlap, and with more than one step EM takes their overlap for the classes.
-    """
-    for _ in range(1 if _has_rules(supervision) else 3):
-        prior = supervision.noise.prior  # type: ignore[union-attr]
-        belief = supervision.posterior(sample.labels, prior.astype(np.float32))
-        supervision = with_noise_from(supervision, sample.labels, belief * sample.weight[:, None])
-    return supervision

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dwsl.classification.committee import Limits
 from dwsl.classification.evaluation import diagnose, evaluate
 from dwsl.classification.gradient_models import AllRows, GradientFit
 from dwsl.classification.model import ClassifierModel, HeldOut, fitted_rows
+from dwsl.classification.noise_learning import learn_noise
 from dwsl.classification.sample import Census, Sample
 from dwsl.classification.settings import Settings
 from dwsl.classification.supervision import Supervision
@@ -47,39 +48,12 @@ class ClassifierFit:
         workspace: Workspace,
     ) -> None:
         self._features, self._settings = features, settings
-        with stage("count labels"):
-            self.census = census = Census.take(
-                labels, settings.mixing, settings.method == "forward"
-            )
-            rows = _START_ROWS if settings.uses_all_rows else _COMMITTEE_ROWS
-            size = sampling.bounded(
-                rows, len(labels.classes) + (1 if settings.is_sparse else len(names))
-            )
-            drawn = sampling.draw(
-                census.labels.blocks, census.strata_of, census.strata, size, settings.seed
-            )
-        self.scanned = scanned = sampling.scan_sample(
-            features, names, drawn, settings.seed, not settings.uses_all_rows
-        )
-        weight = drawn.weight / drawn.stands_for.mean()
-        folds = assign_folds(len(weight), settings.seed, drawn.labels.group, drawn.strata)
-        self.sample = Sample(
-            scanned.Z, drawn.labels, weight, folds, scanned.unlabelled, settings.seed
-        )
-        self._rest = None
-        if len(weight) < census.strata.sum():
-            self._rest = AllRows(
-                features,
-                census.labels.blocks,
-                census.by_block,
-                census.weight,
-                scanned.scaler,
-                scanned.is_tame(features.n_rows),
-                workspace,
-            )
+        self.census = Census.take(labels, settings.mixing, settings.method == "forward")
+        self._draw_sample(names, workspace)
         self.converged, self.chosen = True, settings.describe()
         self.supervision, shift = self._supervise()
         predictor = self._fit_all_rows() if settings.uses_all_rows else self._fit_committee()
+        scanned = self.scanned
         support = None if settings.is_sparse else Support.of(scanned.everything(), settings.seed)
         noise: Any = self.supervision.noise
         self.model = ClassifierModel(
@@ -123,18 +97,32 @@ class ClassifierFit:
 
     @cached_property
     def results(self) -> Results:
-        features, shared = (
-            self._features,
-            {"model": self.model, "supervision": self.supervision, "held": self.held_out},
+        labels, model = self.census.labels.blocks, self.model
+        describe = partial(
+            fitted_rows, model=model, supervision=self.supervision, held=self.held_out
         )
-        blocks = features.map(fitted_rows, self.census.labels.blocks, features.spans, **shared)
-        nothing = (
-            np.empty((0, self.sample.Z.shape[1])),
-            self.sample.labels.take(np.arange(0)),
-            range(0),
-        )
-        like = fitted_rows(*nothing, **shared)  # type: ignore[arg-type]
+        blocks = self._features.map(describe, labels, self._features.spans)
+        no_labels = self.sample.labels.take(np.arange(0))
+        like = describe(np.empty((0, self.sample.Z.shape[1])), no_labels, range(0))
         return Results(blocks, like, {"proba": list(map(str, self.model.classes))}).settled()
+
+    def _draw_sample(self, names: Names, workspace: Workspace) -> None:
+        settings, census, features = self._settings, self.census, self._features
+        labels, seed = census.labels.blocks, settings.seed
+        width = len(census.labels.classes) + (1 if settings.is_sparse else len(names))
+        size = sampling.bounded(_START_ROWS if settings.uses_all_rows else _COMMITTEE_ROWS, width)
+        drawn = sampling.draw(labels, census.strata_of, census.strata, size, seed)
+        scanned = sampling.scan_sample(features, names, drawn, seed, not settings.uses_all_rows)
+        weight = drawn.weight / drawn.stands_for.mean()
+        folds = assign_folds(len(weight), seed, drawn.labels.group, drawn.strata)
+        self.scanned = scanned
+        self.sample = Sample(scanned.Z, drawn.labels, weight, folds, scanned.unlabelled, seed)
+        self._rest = None
+        if len(weight) < census.strata.sum():
+            scaling = scanned.scaler, scanned.is_tame(features.n_rows)
+            self._rest = AllRows(
+                features, labels, census.by_block, census.weight, *scaling, workspace
+            )
 
     def _supervise(self) -> tuple[Supervision, np.ndarray]:
         settings, sample, labels = self._settings, self.sample, self.census.labels
@@ -153,14 +141,7 @@ class ClassifierFit:
         )
         if self._learns_noise:
             with stage("learn noise"):
-                pilot = (
-                    ("linear", Limits(settings.l2 or 1.0))
-                    if settings.model == "linear"
-                    else ("quick kernel", Limits())
-                )
-                supervision = committee.learn_noise_first(sample, supervision, *pilot)
-                if settings.uses_all_rows:
-                    supervision = committee.refine_noise(sample, supervision, *pilot)
+                supervision = learn_noise(sample, supervision, settings)
         weights = settings.class_weights(labels.classes, lambda: sample.class_prior(supervision))
         if weights is None:
             return supervision, np.zeros(len(labels.classes))

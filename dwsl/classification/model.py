@@ -18,7 +18,8 @@ from dwsl.learners.network import Network
 from dwsl.learners.sampling import places
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
-from dwsl.weak.mixing import IndependentMixing, MatrixMixing
+from dwsl.weak.independent_mixing import IndependentMixing
+from dwsl.weak.matrix_mixing import MatrixMixing
 from dwsl.weak.vocabulary import as_array
 
 _STRETCH_ROWS = 8192

@@ -10,6 +10,7 @@ import numpy as np
 
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.blocks import add_each
+from dwsl.engine.progress import stage
 from dwsl.errors import InputError
 from dwsl.learners.committee import softmax
 from dwsl.learners.crossfit import fewer_folds
@@ -41,7 +42,8 @@ class Census:
             if not (models_rules and annotators.is_rule.any()):
                 labels = replace(labels, blocks=labels.blocks.map(_without_silent_rows))
         labels = labels if labels.blocks.lazy else replace(labels, blocks=labels.blocks.persist())
-        counted = labels.blocks.map(_count, n_classes=c, mixing=mixing).reduce(add_each)
+        with stage("count labels"):
+            counted = labels.blocks.map(_count, n_classes=c, mixing=mixing).reduce(add_each)
         census = cls(labels, *counted, annotators)  # type: ignore[call-arg]
         if not sum(census.by_block):
             raise InputError("there are no labels: every value is missing")

@@ -12,7 +12,8 @@ import numpy as np
 from dwsl.classification.supervision import resolve_method
 from dwsl.errors import InputError, listing
 from dwsl.weak.class_labels import ClassLabels
-from dwsl.weak.mixing import MatrixMixing, Mixing
+from dwsl.weak.matrix_mixing import MatrixMixing
+from dwsl.weak.mixing import Mixing
 from dwsl.weak.vocabulary import Vocabulary, spelling
 
 MODELS = ("auto", "linear", "mlp", "graph", "trees")

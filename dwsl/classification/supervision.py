@@ -81,6 +81,10 @@ class Supervision:
         )
         return Loss(rule, self.brier, self.class_weight, is_signed and not self.brier)
 
+    @property
+    def has_rules(self) -> bool:
+        return isinstance(self.noise, Annotators) and bool(self.noise.is_rule.any())
+
     def examples(self, Z: Any, labels: WeakLabels, weight: np.ndarray | None = None) -> Examples:
         """A trusted label replaces the weak one."""
         weight = labels.weight if weight is None else weight
@@ -125,9 +129,7 @@ class Supervision:
         return support >= support.max(axis=1, keepdims=True) - 1e-6
 
     def says_something(self, labels: WeakLabels) -> np.ndarray:
-        if self.form == "votes" and not (
-            isinstance(self.noise, Annotators) and self.noise.is_rule.any()
-        ):
+        if self.form == "votes" and not self.has_rules:
             return labels.given.counts > 0
         if (self.form, self.method) == (
             "sets",

@@ -20,7 +20,9 @@ from dwsl.estimators.assessed import Assessed
 from dwsl.estimators.base import feature_summary
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import ClassLabels
-from dwsl.weak.mixing import IndependentMixing, MatrixMixing, Mixing
+from dwsl.weak.independent_mixing import IndependentMixing
+from dwsl.weak.matrix_mixing import MatrixMixing
+from dwsl.weak.mixing import Mixing
 
 
 class WeakClassifier(ClassifierMixin, Assessed):

@@ -1,4 +1,4 @@
-"""CSV files as one table. They are parsed once, into memory or into the workspace."""
+"""Parse CSV files into a stream of Arrow tables with one schema."""
 
 import gzip
 import itertools
@@ -18,21 +18,18 @@ from fsspec.compression import compr
 from fsspec.utils import infer_compression
 from pyarrow import csv
 
-from dwsl.engine import cluster, progress
-from dwsl.engine.checkpoints import current_checkpoints, resumable
+from dwsl.engine import progress
 from dwsl.engine.location import Location
-from dwsl.engine.workspace import Workspace
 from dwsl.errors import InputError
 from dwsl.features.names import plain_name
 from dwsl.features.text import OR_CATEGORICAL, TextProfile, is_blank, to_numbers
 from dwsl.io.decimals import find_decimal, plain_numbers, quick_numbers
 from dwsl.io.dialect import Dialect, read_dialect
 from dwsl.io.formulas import unescape_formulas
-from dwsl.io.table import Piece, PiecewiseTable, match_columns, require_distinct
+from dwsl.io.table import match_columns, require_distinct
 
 _READ_BYTES = 2 * 2**20
 _BATCHES_AHEAD = 3
-_PIECE_BYTES = 16 * 2**20
 _CELLS_FOR_DECIMAL = 5000
 _TOTAL = re.compile(r"\s*((grand |sub ?)?totals?|sum|summe|average)\W*", re.IGNORECASE)
 
@@ -42,67 +39,13 @@ class CsvOptions:
     encoding: str = "utf-8"
     decimal: str | None = None
     verbatim: Collection[str] = ()  # Ids and class names: text, exactly as it is written.
-    undecided: Collection[str] = ()  # Numeric labels, which may also be text such as "<10".
+    undecided: Collection[str] = ()  # Kept as text: categories, and labels such as "<10".
     unused: Collection[str] = ()
     only: Collection[str] | None = None  # If given, every other column is unused.
     is_escaped: bool = False  # dwsl wrote it, with an apostrophe before anything like a formula.
 
 
-def open_csv(
-    title: str, files: list[Location], options: CsvOptions, workspace: Workspace
-) -> PiecewiseTable:
-    with progress.stage("read CSV"):
-        reader = _Reader(files, options)
-        # A rerun finds a large file's pieces again only if all of them were written out.
-        is_spooled = current_checkpoints() and reader.n_bytes > workspace.budget
-        pieces, sizes = (
-            _spool(reader, workspace)
-            if is_spooled
-            else _pieces(reader, workspace, workspace.budget)
-        )
-    if pieces and isinstance(pieces[-1], _Spilled):
-        cluster.require_visible(pieces[-1].file)
-    return PiecewiseTable(title, reader.schema, pieces, sizes)
-
-
-@resumable("read CSV")
-def _spool(reader: "_Reader", workspace: Workspace) -> tuple[list[Piece], list[int]]:
-    return _pieces(reader, workspace, 0)
-
-
-def _pieces(reader: "_Reader", workspace: Workspace, budget: int) -> tuple[list[Piece], list[int]]:
-    pieces: list[Piece] = []
-    sizes = []
-    for table in _gathered(reader.batches()):
-        sizes.append(len(table))
-        budget -= table.nbytes
-        is_kept = budget > 0
-        pieces.append(
-            table.select
-            if is_kept
-            else _Spilled(workspace.new_location(".arrow"), table.column_names).holding(table)
-        )
-    return pieces, sizes
-
-
-@dataclass(frozen=True)
-class _Spilled:
-    file: Location
-    names: list[str]
-
-    def holding(self, table: pa.Table) -> "_Spilled":
-        with self.file.open("wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
-            writer.write_table(table)
-        return self
-
-    def __call__(self, names: list[str]) -> pa.Table:
-        fields = sorted({self.names.index(name) for name in names})
-        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        with self.file.open() as source:
-            return pa.ipc.open_file(source, options=options).read_all().select(names)
-
-
-class _Reader:
+class CsvReader:
     """Every cell is read as text, so that no type is guessed from a column's first rows and lost.
 
     Columns that start as numbers are converted at once. The rest are judged whole, later.
@@ -257,17 +200,6 @@ def _require_no_total(batch: pa.RecordBatch) -> None:
     name, word = next(iter(last.items()), ("", ""))
     if _TOTAL.fullmatch(word) and pc.sum(pc.equal(batch[name], word)).as_py() == 1:
         raise InputError(f"the last row, {word!r}, looks like a total and not like data; remove it")
-
-
-def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    waiting: list[pa.Table] = []
-    for table in tables:
-        waiting.append(table)
-        if sum(each.nbytes for each in waiting) >= _PIECE_BYTES:
-            yield pa.concat_tables(waiting)
-            waiting = []
-    if waiting:
-        yield pa.concat_tables(waiting)
 
 
 @contextmanager

@@ -14,9 +14,10 @@ from dwsl.engine.location import Location
 from dwsl.engine.workspace import Workspace
 from dwsl.errors import InputError
 from dwsl.io import records
-from dwsl.io.csv import CsvOptions, open_csv
+from dwsl.io.csv import CsvOptions
 from dwsl.io.dialect import read_dialect
 from dwsl.io.parquet import open_parquet
+from dwsl.io.spool import open_csv
 from dwsl.io.table import Table
 
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")

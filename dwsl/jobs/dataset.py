@@ -36,8 +36,8 @@ class Dataset:
         self.csv_options = CsvOptions(
             data.encoding,
             data.decimal,
-            verbatim=[*text, *data.categorical, *categories],
-            undecided=numeric_labels,
+            verbatim=text,
+            undecided=[*numeric_labels, *data.categorical, *categories],
             unused=data.exclude,
             only=[*wanted, *self._not_features] if wanted or not features else None,
         )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from dwsl.engine.blocks import Blocks, add_each
+from dwsl.engine.progress import stage
 from dwsl.engine.rows import join_rows
 from dwsl.features.scan import Moments, Names, Scaler, pick_uniformly, scan
 from dwsl.learners.examples import standardised
@@ -44,7 +45,8 @@ def draw(
     floor = size / (4 * np.count_nonzero(counts))
     rates = np.minimum(np.maximum(size / counts.sum(), floor / np.maximum(counts, 1)), 1)
     parts = labels.map(_draw_block, labels.spans, strata_of=strata_of, rates=rates, seed=seed)
-    picks, taken, strata = parts.reduce(add_each)
+    with stage("draw sample"):
+        picks, taken, strata = parts.reduce(add_each)
     kinds = join_rows(strata)
     drawn = np.maximum(np.bincount(kinds, minlength=len(counts)), 1)
     in_blocks = Blocks.of_values(picks, labels.sizes)

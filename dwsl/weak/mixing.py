@@ -7,12 +7,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from dwsl.engine.inputs import as_rows
 from dwsl.errors import InputError
@@ -21,7 +18,7 @@ from dwsl.weak.vocabulary import UNLABELLED, Vocabulary, as_array
 
 KINDS = ("proper", "pinv", "convex")
 MOST_ENUMERATED_CLASSES = 20
-_LEAST_SINGULAR_RATIO = 1e-7
+LEAST_SINGULAR_RATIO = 1e-7
 
 
 class Mixing(ABC):
@@ -140,163 +137,6 @@ class Mixing(ABC):
             raise InputError(f"this mixing takes {wanted}, but z has shape {rows.shape}")
         blocks = rows.blocks.for_width(self.n_classes)
         return blocks.map(on_block, blocks.spans).to_array(np.empty((0, self.n_classes)))
-
-
-@dataclass(frozen=True, eq=False)
-class MatrixMixing(Mixing):
-    matrix: np.ndarray
-    patterns: np.ndarray | None = None
-    classes: tuple[Any, ...] | None = None
-    labels: tuple[Any, ...] | None = None  # Names of single labels that are not just the classes.
-
-    @property
-    def n_classes(self) -> int:
-        return self.matrix.shape[1]
-
-    @property
-    def takes_sets(self) -> bool:
-        return self.patterns is not None
-
-    @property
-    def label_names(self) -> tuple[Any, ...]:
-        return self.labels or super().label_names
-
-    def require_identifiable(self) -> None:
-        if (rank := self._rank) < self.n_classes:
-            raise InputError(
-                f"the mixing matrix cannot identify the classes: its rank is {rank}, and there are "
-                f"{self.n_classes}, so different classes give the same labels"
-            )
-
-    def log_likelihood_of(self, given: np.ndarray) -> np.ndarray:
-        return self._log_matrix[self._rows_of(given)]
-
-    def _left_inverse_of(self, given: np.ndarray, weighted: bool) -> np.ndarray:
-        return (self._proper if weighted else self._pinv)[self._rows_of(given)]
-
-    def _draw(self, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        # With class k's cumulative probabilities shifted to start at k, one search serves all.
-        steps = (np.minimum(self.matrix.cumsum(axis=0), 1) + np.arange(self.n_classes)).T.ravel()
-        found = np.searchsorted(steps, classes + rng.random(len(classes)), side="right")
-        rows = np.minimum(found - classes * len(self.matrix), len(self.matrix) - 1)
-        return rows if self.patterns is None else self.patterns[rows]
-
-    def _rows_of(self, given: np.ndarray) -> np.ndarray:
-        """A set that is not listed gets the row after the last, which is impossible."""
-        if self.patterns is None:
-            return given
-        order, keys = self._sorted_patterns
-        places = np.minimum(np.searchsorted(keys, wanted := _keys(given)), len(keys) - 1)
-        return np.where(keys[places] == wanted, order[places], len(keys))
-
-    @cached_property
-    def _sorted_patterns(self) -> tuple[np.ndarray, np.ndarray]:
-        keys = _keys(np.asarray(self.patterns))
-        order = np.argsort(keys)
-        return order, keys[order]
-
-    @cached_property
-    def _rank(self) -> int:
-        return int(np.linalg.matrix_rank(self.matrix, rtol=_LEAST_SINGULAR_RATIO))
-
-    @cached_property
-    def _log_matrix(self) -> np.ndarray:
-        return special.xlogy(1, np.vstack([self.matrix, np.zeros(self.n_classes)]))
-
-    @cached_property
-    def _pinv(self) -> np.ndarray:
-        return np.linalg.pinv(self.matrix).T
-
-    @cached_property
-    def _proper(self) -> np.ndarray:
-        root = np.sqrt(np.maximum(self.matrix.mean(axis=1, keepdims=True), 1e-300))
-        return np.linalg.pinv(self.matrix / root).T / root
-
-
-def _keys(sets: np.ndarray) -> np.ndarray:
-    packed = np.ascontiguousarray(np.packbits(sets, axis=1))
-    return packed.view(f"S{packed.shape[1]}").ravel()
-
-
-@dataclass(frozen=True, eq=False)
-class IndependentMixing(Mixing):
-    """The true class is in the set with probability alpha, and each other class with beta.
-
-    M[z, y] depends only on the size of z and on whether y is in it, so 2^c rows are not built.
-    """
-
-    size: int
-    alpha: float
-    beta: float
-    never_full: bool = False
-    classes: tuple[Any, ...] | None = None
-
-    @property
-    def n_classes(self) -> int:
-        return self.size
-
-    @property
-    def patterns(self) -> np.ndarray:  # type: ignore[override]
-        return all_sets(self.size)
-
-    @property
-    def matrix(self) -> np.ndarray:  # type: ignore[override]
-        return np.exp(self.log_likelihood_of(self.patterns > 0))
-
-    def allows_every_label(self) -> bool:
-        return bool(np.isfinite(self._by_size.max(axis=0)).all())
-
-    def marginals(self) -> np.ndarray:
-        full = self.never_full * self.alpha * self.beta ** (self.size - 1)
-        return (np.where(np.eye(self.size), self.alpha, self.beta) - full) / (1 - full)
-
-    def require_identifiable(self) -> None:
-        if abs(self.alpha - self.beta) < _LEAST_SINGULAR_RATIO:
-            raise InputError(
-                f"the mixing matrix cannot identify the classes: with alpha = beta = {self.beta:g} "
-                "the true class is no likelier to be a candidate than any other"
-            )
-
-    def log_likelihood_of(self, given: np.ndarray) -> np.ndarray:
-        logs = self._by_size[:, np.count_nonzero(given, axis=1), None]
-        return np.where(given, logs[0], logs[1])
-
-    def _left_inverse_of(self, given: np.ndarray, weighted: bool) -> np.ndarray:
-        """M' W M is a I + b 1 1', so its two eigenvalues are sums over set sizes."""
-        c, sizes = self.size, np.arange(self.size + 1)
-        top = self._by_size.max(axis=0)
-        possible = np.isfinite(top)
-        inside, outside = np.exp(self._by_size - np.where(possible, top, 0))
-        mean, gap = (sizes * inside + (c - sizes) * outside) / c, inside - outside
-        log_scale = -np.log(np.where(possible, mean, 1)) if weighted else top  # Of W M.
-        log_mass = -special.betaln(sizes + 1, c - sizes + 1) - np.log(c + 1) + top + log_scale
-        along = special.logsumexp(log_mass, b=c * mean**2)
-        across = special.logsumexp(log_mass, b=gap**2 * sizes * (c - sizes) / (c * (c - 1)))
-        size = np.count_nonzero(given, axis=1)[:, None]
-        level = mean[size] * np.exp(log_scale[size] - along)
-        return level + gap[size] * np.exp(log_scale[size] - across) * (given - size / c)
-
-    def _draw(self, classes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        sets = rng.random((len(classes), self.size), np.float32) < self.beta
-        sets[np.arange(len(classes)), classes] = rng.random(len(classes)) < self.alpha
-        if self.never_full and len(full := np.flatnonzero(sets.all(axis=1))):
-            sets[full] = self._draw(classes[full], rng)
-        return sets
-
-    @cached_property
-    def _by_size(self) -> np.ndarray:
-        """log M for a class inside, and for one outside, a set of each size."""
-        c, sizes = self.size, np.arange(self.size + 1)
-        logs = np.full((2, c + 1), -np.inf)
-        others = special.xlogy(sizes[:-1], self.beta) + special.xlog1py(
-            c - 1 - sizes[:-1], -self.beta
-        )
-        logs[0, 1:] = special.xlogy(1, self.alpha) + others
-        logs[1, :-1] = special.xlog1py(1, -self.alpha) + others
-        if self.never_full:
-            logs[0, c] = -np.inf
-            logs -= np.log1p(-self.alpha * self.beta ** (c - 1))
-        return logs
 
 
 def all_sets(n_classes: int) -> np.ndarray:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from dwsl.weak.mixing import IndependentMixing, MatrixMixing, Mixing
+from dwsl.weak.independent_mixing import IndependentMixing
+from dwsl.weak.matrix_mixing import MatrixMixing
+from dwsl.weak.mixing import Mixing
 
 _STRENGTHS = np.geomspace(1, 1000, 10)
 _NEVER_QUITE = 1e-4
