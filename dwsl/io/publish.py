@@ -77,7 +77,9 @@ class Destination:
         if not self.location.exists() or not (self.location.is_local or self.location.files()):
             return
         if not self._overwrite:
-            raise InputError(f"{self.location} exists; pass --overwrite to replace it")
+            raise InputError(
+                f"{self.location} exists; pass --overwrite (overwrite=True) to replace it"
+            )
         holds_data = self.location.is_folder() and self.location.children()
         if holds_data and records.read_record(self.location) is None:
             raise InputError(
