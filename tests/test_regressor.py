@@ -165,6 +165,7 @@ def test_a_skewed_target_gets_positive_lopsided_intervals_and_no_bias():
     model = WeakRegressor().fit(X[:2000], y[:2000], y_std=0.25 * np.abs(y[:2000]))
     prediction, (lower, upper) = model.predict(X), model.predict_interval(X)
     assert lower.min() > 0
+    assert np.mean((lower < truth) & (truth < upper)) == pytest.approx(0.9, abs=0.025)
     assert np.median((upper - prediction) / (prediction - lower)) > 1.2
     assert prediction.mean() == pytest.approx(truth.mean(), rel=0.05)
 

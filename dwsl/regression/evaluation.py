@@ -18,7 +18,7 @@ def evaluate(
     rows: np.ndarray,
 ) -> dict[str, Any]:
     (prediction, scale), labels, weight = forecast[:, rows], labels.take(rows), weight[rows]
-    readings = model.readings(labels)
+    readings = model.readings(labels).expected_at(prediction)
     found = model.bars.posterior(prediction, scale, readings)
     squares = found.mean_square(prediction)
     mse = float(np.average(squares, weights=weight))

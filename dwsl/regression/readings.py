@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special, stats
@@ -68,21 +68,41 @@ class Readings(RowFields):
         Where errors grow with the value, precise labels are the small ones. Labels are then told
         apart only by the factors of 4 that their value does not explain.
         """
-        noisy = np.flatnonzero(self.variance > 0)
-        if len(noisy) < 20 or not np.ptp(self.value[noisy]):
+        if not len(noisy := self._following_value()):
             return self.variance
-        rank, log_std = (
-            stats.zscore(stats.rankdata(self.value[noisy])),
-            np.log(self.variance[noisy]) / 2,
-        )
-        slope = rank @ log_std / len(noisy)
-        if abs(slope) <= max(0.1, 3.5 / np.sqrt(len(noisy))) * log_std.std() + 1e-6:
-            return self.variance
-        rest = log_std - slope * rank
+        log_std = np.log(self.variance[noisy]) / 2
+        rank = stats.zscore(stats.rankdata(self.value[noisy]))
+        rest = log_std - rank @ log_std / len(noisy) * rank
         level = np.unique(np.trunc((rest - np.median(rest)) / np.log(4)), return_inverse=True)[1]
         pooled = self.variance.copy()
         pooled[noisy] = (np.bincount(level, self.variance[noisy]) / np.bincount(level))[level]
         return pooled
+
+    def expected_at(self, prediction: np.ndarray) -> Readings:
+        """Where errors grow with the value, the variance that a label at the prediction would have.
+
+        Otherwise every large residual would be put down to its own large error bar.
+        """
+        if not len(noisy := self._following_value()):
+            return self
+        bins = np.array_split(noisy[np.argsort(self.value[noisy])], min(len(noisy) // 10, 100))
+        trend = np.array(
+            [(self.value[rows].mean(), np.log(self.variance[rows]).mean()) for rows in bins]
+        ).T
+        change = np.interp(prediction, *trend) - np.interp(self.value, *trend)
+        return replace(self, variance=self.variance * np.exp(change))
+
+    def _following_value(self) -> np.ndarray:
+        """The noisy labels if their errors clearly rise or fall with their values, or else none."""
+        noisy = np.flatnonzero(self.variance > 0)
+        if len(noisy) < 20 or not np.ptp(self.value[noisy]):
+            return noisy[:0]
+        rank, log_std = (
+            stats.zscore(stats.rankdata(self.value[noisy])),
+            np.log(self.variance[noisy]) / 2,
+        )
+        least = max(0.1, 3.5 / np.sqrt(len(noisy))) * log_std.std() + 1e-6
+        return noisy if abs(rank @ log_std / len(noisy)) > least else noisy[:0]
 
 
 def _truncated(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

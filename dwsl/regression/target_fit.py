@@ -179,8 +179,8 @@ class TargetFit:
         self, predictor: Predictor, held_out: np.ndarray, members: np.ndarray
     ) -> tuple[TargetModel, HeldOut]:
         rows, support = self._some(_CALIBRATION_ROWS), Support.of(self._Z, self._seed)
-        readings, weight = self._readings.take(rows), self._weight[rows]
-        fit = self._fit_local_error(rows, held_out[rows])
+        readings, weight = self._readings.take(rows).expected_at(held_out[rows]), self._weight[rows]
+        fit = self._fit_local_error(rows, held_out[rows], readings)
         local = fit.member(self._Z)[:, 0] if len(rows) < len(self._Z) else np.empty(len(rows))
         local[rows] = fit.held_out[:, 0]
         # A landmark is no distance from itself, but a new row like it would be.
@@ -193,9 +193,11 @@ class TargetFit:
         model = TargetModel(*self._units, predictor, fit.member, signs, bars, support, self._raters)
         return model, HeldOut(self._labels.rows, np.stack([held_out, bars.scale(signs(raw))]))
 
-    def _fit_local_error(self, rows: np.ndarray, held_out: np.ndarray) -> Fitted:
+    def _fit_local_error(
+        self, rows: np.ndarray, held_out: np.ndarray, readings: Readings
+    ) -> Fitted:
         """Small trees that learn where the error is above or below its usual size, as a ratio."""
-        readings, weight = self._readings.take(rows), self._weight[rows]
+        weight = self._weight[rows]
         usual = error_variance(held_out, readings, weight)
         share = usual / (usual + readings.variance)
         size = np.abs(self._values[rows] - held_out) * np.sqrt(share / usual)
