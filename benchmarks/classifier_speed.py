@@ -36,7 +36,7 @@ def training_loss(X, y, weights, biases):
 
 
 def fit_ours(X, y):
-    seconds, model = timed(lambda: WeakClassifier(method="weak", model="linear", l2=1).fit(X, y), 3)
+    seconds, model = timed(lambda: WeakClassifier(method="weak", model="linear", l2=1).fit(X, y), 2)
     ((weights, biases),) = model.model_.predictor.layers
     signs = np.sign(model.model_.scaler.inverse_scale)
     return seconds, training_loss(X, y, weights * signs, biases), model.n_iter_
@@ -104,7 +104,7 @@ def network_table():
     table = Table(
         "The network", "Rows", "dwsl, s", "Accuracy", "MLPClassifier, s", "Accuracy", "Speed-up"
     )
-    for n in 10_000, 200_000:
+    for n in 10_000, 100_000:
         X, y = make_classification(
             n + 20_000, 32, n_informative=14, n_classes=10, n_clusters_per_class=3, random_state=0
         )
@@ -125,6 +125,6 @@ CASES = (
     (4_000_000, 10, 3),
     (1_500_000, 23, 7),
     (1_000_000, 10, 100),
-    (200_000, 512, 100),
+    (100_000, 512, 100),
     (1_000_000, 768, 10),
 )

@@ -79,7 +79,7 @@ class Readings(RowFields):
         return pooled
 
     def expected_at(self, prediction: np.ndarray) -> Readings:
-        """Where errors grow with the value, the variance that a label at the prediction would have.
+        """Where errors grow with the value, no more variance than a label at the prediction has.
 
         Otherwise every large residual would be put down to its own large error bar.
         """
@@ -90,7 +90,7 @@ class Readings(RowFields):
             [(self.value[rows].mean(), np.log(self.variance[rows]).mean()) for rows in bins]
         ).T
         change = np.interp(prediction, *trend) - np.interp(self.value, *trend)
-        return replace(self, variance=self.variance * np.exp(change))
+        return replace(self, variance=self.variance * np.exp(np.minimum(change, 0)))
 
     def _following_value(self) -> np.ndarray:
         """The noisy labels if their errors clearly rise or fall with their values, or else none."""
