@@ -47,9 +47,9 @@ def fastest_peer(X, y, target):
 
     Solvers are raced on a part of the rows, and the winner is then timed on all of them.
     """
-    part = slice(max(len(X) // 20, min(len(X), 20_000)))
+    part = slice(max(len(X) // 20, 10_000))
     part_target = fit_ours(X[part], y[part])[1]
-    solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * (X.shape[1] * (y.max() + 1) < 3000)
+    solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * int(X.shape[1] * (y.max() + 1) < 3000)
     raced = {
         solver: time_to_reach(X[part], y[part], solver, part_target, TOLERANCES)
         for solver in solvers
@@ -69,10 +69,10 @@ def time_to_reach(X, y, solver, target, tolerances):
     return seconds, tolerance, loss
 
 
-def linear_table():
+def linear_table(cases):
     header = "dwsl, s", "Passes", "scikit-learn, s", "Solver", "Speed-up", "Loss above the peer's"
     table = Table("The linear classifier", "Rows", "Features", "Classes", *header)
-    for n, d, c in CASES:
+    for n, d, c in cases:
         X, y = clean_data(n, d, c)
         seconds, loss, passes = fit_ours(X, y)
         peer_seconds, solver, peer_loss = fastest_peer(X, y, loss)
@@ -120,11 +120,10 @@ def network_table():
         table.row(n, *runs[0], *runs[1], runs[1][0] / runs[0][0])
 
 
-CASES = (
+NARROW = (
     (2_000_000, 64, 10),
     (4_000_000, 10, 3),
     (1_500_000, 23, 7),
-    (1_000_000, 10, 100),
-    (100_000, 512, 100),
-    (1_000_000, 768, 10),
 )
+WIDE = ((60_000, 512, 100),)
+EMBEDDINGS = ((1_000_000, 768, 3),)

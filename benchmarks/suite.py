@@ -9,7 +9,9 @@ from benchmarks import classifier_speed, default_speed, interfaces, latency, lrc
 
 PARTS = {
     "lrcm": lambda folder: lrcm_speed.run(),
-    "linear": lambda folder: classifier_speed.linear_table(),
+    "linear": lambda folder: classifier_speed.linear_table(classifier_speed.NARROW),
+    "linear-wide": lambda folder: classifier_speed.linear_table(classifier_speed.WIDE),
+    "linear-768": lambda folder: classifier_speed.linear_table(classifier_speed.EMBEDDINGS),
     "weak-labels": lambda folder: classifier_speed.weak_label_table(),
     "network": lambda folder: classifier_speed.network_table(),
     "defaults": lambda folder: default_speed.peers_table(),
