@@ -64,9 +64,7 @@ def scaling_table(folder, n):
 
 
 def memory_table(folder):
-    table = Table(
-        "7.2 GB of features, two workers of 700 MB", "Job", "Seconds", "Workers restarted"
-    )
+    table = Table("7.2 GB of features, two workers of 700 MB", "Job", "Workers restarted")
     for task, (generator, _) in JOBS.items():
         shape = ("--rows", 1.8e8) if task == "regress" else ("--rows", 2.82e7, "--features", 64)
         run_dwsl(
@@ -74,7 +72,8 @@ def memory_table(folder):
         )
         with workers(2, "700MB") as client:
             before = set(client.nthreads())
-            table.row(task, run_job(task, folder, "data"), len(before - set(client.nthreads())))
+            run_job(task, folder, "data")
+            table.row(task, len(before - set(client.nthreads())))
 
 
 class Traffic(SchedulerPlugin):
