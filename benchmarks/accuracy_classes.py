@@ -37,7 +37,8 @@ def cleanlab_around(model, X, z, X_test, seed):
 
 def noisy_labels(X, y, train, test, seed):
     z = confusing(y.max() + 1).sample(y[train], seed)
-    model, wrong = WeakClassifier().fit(X[train], z), z != y[train]
+    model = WeakClassifier().fit(X[train], z)
+    wrong = z != y[train]
     peers = LogisticRegression(max_iter=300), RandomForestClassifier(random_state=seed)
     runs = [(model.predict(X[test]), model.label_quality_)]
     runs += [cleanlab_around(peer, X[train], z, X[test], seed) for peer in peers]
@@ -119,7 +120,8 @@ CASES = {
 
 def run(folder, seeds):
     for title, (case, header) in CASES.items():
-        table, rows = Table(f"{title}: test error", "Table", *header), []
+        table = Table(f"{title}: test error", "Table", *header)
+        rows = []
         for name in class_table_names(folder):
             X, y = class_table(folder, name)
             runs = [case(X, y, *split(len(y), seed, MOST_ROWS), seed) for seed in range(seeds)]

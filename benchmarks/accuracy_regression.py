@@ -94,7 +94,8 @@ def protocol_table(folder, seeds, title, names, exact=0.01, noisy=0.1):
         "90% covers",
         "Estimate / true",
     )
-    table, rows = Table(f"{title}: RMSE over sd(y)", "Table", *header), []
+    table = Table(f"{title}: RMSE over sd(y)", "Table", *header)
+    rows = []
     for name in names:
         ours, boosted, extra, covered, estimate = np.mean(
             [protocol(folder, name, seed, exact, noisy) for seed in range(seeds)], axis=0
@@ -109,7 +110,8 @@ def protocol_table(folder, seeds, title, names, exact=0.01, noisy=0.1):
 
 def turbine(folder, seed):
     X, y, y_std, truth, test = turbine_split(folder, seed)
-    ours, known = WeakRegressor().fit(X, y, y_std=y_std).predict(X[test]), ~np.isnan(y)
+    ours = WeakRegressor().fit(X, y, y_std=y_std).predict(X[test])
+    known = ~np.isnan(y)
     forest = RandomForestRegressor(300, random_state=seed, n_jobs=-1).fit(X[known], y[known])
     return [np.abs(each - truth[test]).mean() for each in (ours, forest.predict(X[test]))]
 
@@ -158,10 +160,8 @@ def run(folder, seeds):
     )
     for name in WITH_ERRORS:
         table.row(name, *averaged(real_errors, folder, name))
-    table, rows = (
-        Table("Clean labels: RMSE over sd(y)", "Table", "dwsl", "HistGradientBoosting"),
-        [],
-    )
+    table = Table("Clean labels: RMSE over sd(y)", "Table", "dwsl", "HistGradientBoosting")
+    rows = []
     for name in REGRESSION_TEN:
         rows.append(averaged(clean, folder, name))
         table.row(name, *rows[-1])

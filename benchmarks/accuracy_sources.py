@@ -25,10 +25,8 @@ def crowd(folder, seed):
     X, answers = data["X"], data["answers"]
     task, worker = np.nonzero(answers >= 0)
     long = pd.DataFrame({"task": task, "worker": worker, "label": answers[task, worker]})
-    voted, inferred = (
-        majority(answers, 10, seed),
-        DawidSkene(n_iter=100).fit_predict(long).sort_index().to_numpy(int),
-    )
+    voted = majority(answers, 10, seed)
+    inferred = DawidSkene(n_iter=100).fit_predict(long).sort_index().to_numpy(int)
     model = WeakClassifier(unlabeled=-1, random_state=seed).fit(X, Votes(answers))
     plain = [
         WeakClassifier(method="weak", random_state=seed).fit(X, labels)
@@ -44,10 +42,8 @@ def write_rules(X, y, rng):
     for number in range(20):
         named, best = number % c, (-1, None)
         for _ in range(4):
-            columns, rows = (
-                rng.choice(X.shape[1], 3, replace=False),
-                rng.choice(len(X), 100, replace=False),
-            )
+            columns = rng.choice(X.shape[1], 3, replace=False)
+            rows = rng.choice(len(X), 100, replace=False)
             tree = DecisionTreeClassifier(max_depth=2, min_samples_leaf=6, random_state=0).fit(
                 X[rows][:, columns], y[rows] == named
             )
@@ -91,7 +87,8 @@ def raters(folder, seed):
     """Three of 30 raters for each of 2,000 houses."""
     frame, _, truth, _, test = shuffled_table(folder, "california_housing", seed)
     rng, scale = np.random.default_rng(seed), truth.std()
-    bias, std = 0.4 * scale * rng.normal(size=30), scale * np.exp(rng.uniform(np.log(0.15), 0, 30))
+    bias = 0.4 * scale * rng.normal(size=30)
+    std = scale * np.exp(rng.uniform(np.log(0.15), 0, 30))
     who = rng.random((2000, 30)).argsort(axis=1)[:, :3]
     answers = truth[:2000, None] + (bias - bias.mean())[who] + std[who] * rng.normal(size=who.shape)
     model = WeakRegressor().fit(
@@ -120,7 +117,8 @@ def years_table(folder):
         pd.read_csv(folder / "gas_turbine" / f"gt_{year}.csv").assign(year=year)
         for year in range(2011, 2016)
     )
-    early, later = frame[frame["year"] < 2014], frame[frame["year"] >= 2014]
+    early = frame[frame["year"] < 2014]
+    later = frame[frame["year"] >= 2014]
     header = "Estimated RMSE", "RMSE", "Bias", "90% covers", "Rows outside"
     table = Table("Turbine, trained on 2011-13 and applied to 2014-15", "Target", "Groups", *header)
     for target in "CO", "NOX":

@@ -25,7 +25,8 @@ def clean_data(n, d, c):
 
 def training_loss(X, y, weights, biases):
     if len(weights) == 1:
-        weights, biases = np.vstack([-weights, weights]) / 2, np.append(-biases, biases) / 2
+        weights = np.vstack([-weights, weights]) / 2
+        biases = np.append(-biases, biases) / 2
     total = (weights**2).sum() / (1 if len(weights) == 2 else 2)
     for first in range(0, len(X), 50_000):
         logs = special.log_softmax(
@@ -83,10 +84,8 @@ def linear_table(cases):
 
 def weak_label_table(n=2_000_000, d=64, c=10):
     X, y = clean_data(n, d, c)
-    clean, table = (
-        fit_ours(X, y)[0],
-        Table("Weak labels", "Labels", "Method", "Seconds", "Passes", "Times clean"),
-    )
+    clean = fit_ours(X, y)[0]
+    table = Table("Weak labels", "Labels", "Method", "Seconds", "Passes", "Times clean")
     noisy, ipl = mixing.noisy(c, 0.7), mixing.ipl(c, 0.7, 0.3)
     for name, mix, given, method in (
         ("noisy", noisy, noisy, "forward"),
@@ -95,7 +94,8 @@ def weak_label_table(n=2_000_000, d=64, c=10):
         ("ipl", ipl, ipl, "forward"),
         ("ipl", ipl, ipl, "proper"),
     ):
-        z, model = mix.sample(y), WeakClassifier(given, method=method, model="linear", l2=1)
+        z = mix.sample(y)
+        model = WeakClassifier(given, method=method, model="linear", l2=1)
         seconds, _ = timed(lambda model=model, z=z: model.fit(X, z), 2)
         table.row(name, method, seconds, model.n_iter_, seconds / clean)
 

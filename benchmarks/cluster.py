@@ -80,13 +80,16 @@ class Traffic(SchedulerPlugin):
     rounds = tasks = 0
 
     def update_graph(self, scheduler, *, tasks, **_):
-        self.rounds, self.tasks = self.rounds + 1, self.tasks + len(tasks)
+        self.rounds = self.rounds + 1
+        self.tasks = self.tasks + len(tasks)
 
 
 @contextmanager
 def received_bytes(client):
     """By the scheduler and by the client, which share this process but not their connections."""
-    totals, read, decode = {"scheduler": 0, "client": 0}, tcp.TCP.read, tcp.from_frames
+    totals = {"scheduler": 0, "client": 0}
+    read = tcp.TCP.read
+    decode = tcp.from_frames
     sizes = {}
 
     async def from_frames(frames, **options):
@@ -116,7 +119,8 @@ def traffic_table(block_counts):
         "MB to the client",
         "Scheduler and client CPU, s",
     )
-    table, rows._BLOCK_VALUES = Table("Traffic of a fit and its results", "Job", *header), 40_960
+    table = Table("Traffic of a fit and its results", "Job", *header)
+    rows._BLOCK_VALUES = 40_960
     fits = {
         "regress": (LRCMRegressor(), datasets.make_regression),
         "classify": (WeakClassifier(**JOBS["classify"][1]), datasets.make_classification),

@@ -116,7 +116,8 @@ def peers_table():
 
 
 def fit_many_labels(form, n=10_000_000, annotators=2000):
-    data, rng = datasets.make_classification(n, n_classes=5), np.random.default_rng(0)
+    data = datasets.make_classification(n, n_classes=5)
+    rng = np.random.default_rng(0)
     labels = truth = data.y_true.astype(np.int8).compute()
     if form == "votes":
         who = rng.integers(annotators, size=3 * n, dtype=np.int16)

@@ -52,7 +52,8 @@ def file_row(table, name, folder, suffix, n=ROWS):
         f"{folder}/{part}" for part in (f"data.{suffix}", f"out.{suffix}", "model.zarr")
     )
     synth("regression", n, {}, Outputs(data, overwrite=True), truth=False)
-    outputs, labels = Outputs(output, model, overwrite=True), Labels(["y"], ["y_std"])
+    outputs = Outputs(output, model, overwrite=True)
+    labels = Labels(["y"], ["y_std"])
     fit_seconds, _ = timed(lambda: regress(Data([data]), labels, {"method": "lrcm"}, outputs))
     predict_seconds, _ = timed(
         lambda: predict(model, Data([data]), Outputs(output, overwrite=True))
@@ -147,10 +148,8 @@ def dask_ml_table(folder, n=1_000_000):
             y_std.compute(),
         )
 
-    ours, theirs = (
-        timed(lambda: LRCMRegressor().fit(X, y, y_std=y_std).transduction_.compute(), 2)[0],
-        timed(peer)[0],
-    )
+    ours = timed(lambda: LRCMRegressor().fit(X, y, y_std=y_std).transduction_.compute(), 2)[0]
+    theirs = timed(peer)[0]
     table.row("WSR-LRCM, K = 2..11", ours, theirs, theirs / ours)
 
     synth(
@@ -158,10 +157,8 @@ def dask_ml_table(folder, n=1_000_000):
     )  # It fits only two.
     X, y = (da.from_zarr(f"{folder}/classes.zarr", name) for name in ("X", "y"))
     ours, model = timed(lambda: WeakClassifier(method="weak", model="linear", l2=1).fit(X, y), 2)
-    target, reached = (
-        -np.mean(np.log(model.predict_proba(X).compute()[np.arange(n), y.compute()])),
-        [],
-    )
+    target = -np.mean(np.log(model.predict_proba(X).compute()[np.arange(n), y.compute()]))
+    reached = []
     for solver, steps in ("newton", 3), ("newton", 5), ("newton", 10), ("lbfgs", 100):
         seconds, fit = timed(
             lambda s=solver, k=steps: LogisticRegression(solver=s, max_iter=k).fit(X, y)

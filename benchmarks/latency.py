@@ -26,10 +26,8 @@ def run(folder):
         one_row = np.median([timed(lambda m=model, X=X: m.predict(X[:1]))[0] for _ in range(50)])
         table.row(name, 1e3 * seconds, 1e3 * one_row)
 
-    table, data = (
-        Table("Whole commands, on 7,000 rows of CSV", "Command", "Seconds"),
-        f"{folder}/data.csv",
-    )
+    table = Table("Whole commands, on 7,000 rows of CSV", "Command", "Seconds")
+    data = f"{folder}/data.csv"
     run_dwsl("synth", "--rows", 7000, "-o", data)
     outputs = "-o", f"{folder}/out.zarr", "--save", f"{folder}/model.zarr", "--overwrite"
     lrcm = "regress", data, "--target", "y", "--method", "lrcm", "--clusters", "100-109", *outputs

@@ -67,7 +67,9 @@ def synthetic_tables(repeats):
 def turbine_split(folder, seed):
     """A third for testing; 1% of all rows exact and 10% uncertain."""
     frame = pd.read_csv(folder / "gas_turbine" / "gt_2015.csv")
-    X, truth, n = frame.iloc[:, :9].to_numpy(), frame["CO"].to_numpy(), len(frame)
+    X = frame.iloc[:, :9].to_numpy()
+    truth = frame["CO"].to_numpy()
+    n = len(frame)
     rank = np.random.default_rng(seed).permutation(n) / n
     y = np.where(rank < 0.11, truth, np.nan)
     y_std = np.where((rank >= 0.01) & (rank < 0.11), 0.1 * np.nanstd(y), 0.0)
@@ -84,7 +86,8 @@ def supervised(model, X, y, y_std, truth, test, exact_only):
 def turbine_table(folder, repeats):
     many, nan = range(100, 110), np.nan
     scaled = AS_PRINTED | {"standardize": True}
-    forest, linear = RandomForestRegressor(300, random_state=0), LinearRegression()
+    forest = RandomForestRegressor(300, random_state=0)
+    linear = LinearRegression()
     ssr = RBFRegressor(use_uncertain=False, **scaled)
     methods = {  # How to score it, and the paper's MWD and MAE.
         "WSR-LRCM, defaults": (lambda s: scores(LRCMRegressor(many), *s), 1.85, 0.634),

@@ -38,7 +38,9 @@ def standardised(X):
 
 def sparse_woodbury(codes, n_clusters, y, y_std, beta=1e-3):
     n, r = codes.shape
-    m, gamma, labelled = sum(n_clusters), min(1e-3, 1e3 / n), ~np.isnan(y)
+    m = sum(n_clusters)
+    gamma = min(1e-3, 1e3 / n)
+    labelled = ~np.isnan(y)
     columns = (codes + np.cumsum([0, *n_clusters[:-1]], dtype=np.int32)).ravel()
     starts = np.arange(0, n * r + 1, r, dtype=np.int32)
     A = sparse.csr_array((np.full(n * r, np.sqrt(2 * gamma / r)), columns, starts), (n, m))

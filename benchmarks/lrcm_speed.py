@@ -45,7 +45,8 @@ def compare(n, d, n_clusters):
 
 def run():
     header = "Rows", "Features", "Clusters", "dwsl, s", "scikit-learn, s", "faiss, s"
-    table, ratios = Table("WSR-LRCM in memory", *header, "Speed-up", "Inertia ratio"), []
+    table = Table("WSR-LRCM in memory", *header, "Speed-up", "Inertia ratio")
+    ratios = []
     for n, d, n_clusters in CASES:
         *seconds, inertia = compare(n, d, n_clusters)
         ratio = min(seconds[1:]) / seconds[0]

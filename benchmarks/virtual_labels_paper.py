@@ -66,10 +66,8 @@ def table_errors(folder, name, model, splits, most_rows):
 
         clean = error(y[train], "weak")
         for (scenario, alpha), mix in mixes.items():
-            z, key = (
-                mix.sample(y[train], seed),
-                {"table": name, "model": model, "scenario": scenario, "alpha": alpha},
-            )
+            z = mix.sample(y[train], seed)
+            key = {"table": name, "model": model, "scenario": scenario, "alpha": alpha}
             records.append(
                 key | {"clean": clean} | {method: error(z, method, mix) for method in METHODS}
             )

@@ -55,7 +55,8 @@ def regression_rows(
         )
 
     def generate(span: range) -> dict[str, np.ndarray]:
-        rng, n = np.random.default_rng([random_state, span.start]), len(span)
+        rng = np.random.default_rng([random_state, span.start])
+        n = len(span)
         component = rng.integers(2, size=n, dtype=np.int8)
         X = rng.standard_normal((n, _INFORMATIVE + _UNINFORMATIVE), np.float32)
         X *= spread

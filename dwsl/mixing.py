@@ -137,7 +137,8 @@ def _with_noise(signal: np.ndarray, alpha: float, random_state: Any) -> np.ndarr
 
 
 def _named(matrix: np.ndarray, labels: tuple[Any, ...], classes: tuple[Any, ...]) -> Mixing:
-    known, written = list(map(spelling, classes)), list(map(spelling, labels))
+    known = list(map(spelling, classes))
+    written = list(map(spelling, labels))
     if len(set(written)) < len(written) or len(set(known)) < len(known):
         raise InputError("a mixing matrix names a label or a class twice")
     if set(written) == set(known):

@@ -93,7 +93,8 @@ class _Forwarder(BaseHTTPRequestHandler):
     def forward(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if refusal := self.server.interfere(self.command):
-            status, content = refusal[0], f"<Error><Code>{refusal[1]}</Code></Error>".encode()
+            status = refusal[0]
+            content = f"<Error><Code>{refusal[1]}</Code></Error>".encode()
             headers = [("Content-Length", len(content))]
         else:
             upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream)
@@ -131,7 +132,8 @@ def gateway(port):
     """Stands before the S3 server. ``interfere(method)`` may give a status and an error code."""
     ThreadingHTTPServer.request_queue_size = 128
     with ThreadingHTTPServer(("127.0.0.1", 0), _Forwarder) as server:
-        server.upstream, server.interfere = port, lambda method: None
+        server.upstream = port
+        server.interfere = lambda method: None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

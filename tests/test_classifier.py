@@ -36,7 +36,9 @@ def small_sample(monkeypatch, small_blocks):
 @pytest.mark.parametrize("n", [300, 3000])
 def test_clean_labels_give_scikit_learns_probabilities(small_sample, n, c):
     X, y, _ = softmax_world(n, c)
-    X, weight, by_class = X @ np.triu(np.ones((4, 4))) + 100, 0.5 + np.arange(n) % 3, {1: 2.5}
+    X = X @ np.triu(np.ones((4, 4))) + 100
+    weight = 0.5 + np.arange(n) % 3
+    by_class = {1: 2.5}
     ours = WeakClassifier(**CLEAN, class_weight=by_class).fit(X, y, sample_weight=weight)
     theirs = LogisticRegression(class_weight=by_class, tol=1e-10, max_iter=999).fit(
         scale(X), y, weight
@@ -102,7 +104,8 @@ def test_soft_labels_are_fitted_by_cross_entropy():
 
 def test_every_spelling_of_candidate_sets_gives_one_result(small_blocks):
     X, y, _ = softmax_world(300)
-    names, z = np.array(["ant", "bee", "cat"]), IPL.sample(y).astype(float)
+    names = np.array(["ant", "bee", "cat"])
+    z = IPL.sample(y).astype(float)
     z[:40] = np.nan
     sets = [None if np.isnan(row[0]) else set(names[row > 0].tolist()) for row in z]
     forms = (

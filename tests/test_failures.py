@@ -113,11 +113,9 @@ def test_a_worker_dies_in_every_stage_and_another_joins(
     run(*fit_command(task, "data.zarr"), "-o", "local.zarr")
     with ExitStack() as stack:
         address = stack.enter_context(scheduler_process())
-        watcher, workers, struck = (
-            stack.enter_context(Client(address, set_as_default=False)),
-            [],
-            set(),
-        )
+        watcher = stack.enter_context(Client(address, set_as_default=False))
+        workers = []
+        struck = set()
 
         def add_worker():
             workers.append(stack.enter_context(worker_process(address)))
@@ -167,12 +165,10 @@ def run_in_child(arguments, environment, last_change=None):
 
 def kill_at(moment, arguments, s3, is_local):
     """Run a job until its ``moment``-th change to storage. Returns whether it died."""
-    child, changes = (
-        processes.Process(
-            target=run_in_child, args=(arguments, s3.environment, is_local and moment)
-        ),
-        count(1),
+    child = processes.Process(
+        target=run_in_child, args=(arguments, s3.environment, is_local and moment)
     )
+    changes = count(1)
 
     def interfere(method):
         if method not in ("GET", "HEAD") and (number := next(changes)) >= moment:
@@ -193,11 +189,9 @@ def kill_at(moment, arguments, s3, is_local):
 @pytest.mark.parametrize("overwrite", [False, True], ids=["new", "overwrite"])
 @pytest.mark.parametrize("folder", ["local", "s3"], indirect=True)
 def test_a_killed_client_loses_nothing(request, run, s3, folder, overwrite):
-    kills, rng, is_local = (
-        request.config.getoption("kills"),
-        random.Random(overwrite),
-        "://" not in folder,
-    )
+    kills = request.config.getoption("kills")
+    rng = random.Random(overwrite)
+    is_local = "://" not in folder
     cases = [(task, suffix) for suffix in ("zarr", "parquet", "csv") for task in TASKS]
     expected = {}
     for task in TASKS:
@@ -207,7 +201,8 @@ def test_a_killed_client_loses_nothing(request, run, s3, folder, overwrite):
             expected[task, seed] = numbers(f"{task}{seed}.parquet")
     for number in range(kills):
         task, suffix = cases[number % 2 if number % 4 < 3 else rng.randrange(2, 6)]
-        output, model = f"{folder}/{number}/out.{suffix}", f"{folder}/{number}/model.zarr"
+        output = f"{folder}/{number}/out.{suffix}"
+        model = f"{folder}/{number}/model.zarr"
 
         def command(seed, task=task, output=output, model=model):
             # Half the jobs save no model, whose many small files would take most of the moments.

@@ -19,7 +19,8 @@ from dwsl.graph.packing import Packing
 )
 def test_each_row_gets_its_nearest_centroid(n, d, n_clusters, dtype):
     rng = np.random.default_rng(n * d)
-    X, centroids = rng.normal(size=(n, d)).astype(dtype), rng.normal(size=(sum(n_clusters), d))
+    X = rng.normal(size=(n, d)).astype(dtype)
+    centroids = rng.normal(size=(sum(n_clusters), d))
     packing = Packing.tightest(tuple(n_clusters))
     codes = packing.unpack(Ensemble(centroids, packing).cells(X, Scaler.identity(d)))
     for ids, own in zip(codes.T, np.split(centroids, np.cumsum(n_clusters)[:-1]), strict=True):

@@ -62,7 +62,8 @@ def test_output_columns_and_a_named_matrix(run, iris):
     options = "--target", "kind", "--id", "key", "--mixing", "M.csv", "--method", "proper", *LINEAR
     run("classify", "iris.csv", *options, "-o", "out.parquet")
     run("classify", "iris.csv", *options, "-o", "out.zarr")
-    out, columns = pd.read_parquet("out.parquet"), [f"proba_{name}" for name in NAMES]
+    out = pd.read_parquet("out.parquet")
+    columns = [f"proba_{name}" for name in NAMES]
     assert list(out) == ["key", "prediction", "confidence", "held_out", "label_quality", *columns]
     model = WeakClassifier(mixing.from_matrix(matrix), method="proper", model="linear", l2=1).fit(
         iris.iloc[:, :4], iris["kind"]
@@ -128,7 +129,8 @@ def test_repeated_measurements_by_row_number(run, plant, small_blocks):
     options = "--labels", "labels.csv", "--target", "co", "--target-std", "s", "--method", "lrcm"
     run("regress", "data.zarr", *options, "-o", "out.csv")
     y, y_std = np.full((2, 400), np.nan)
-    y[[5, 7, 399]], y_std[[5, 7, 399]] = [2, 9, 2], [0, 3, 0.8**0.5]
+    y[[5, 7, 399]] = [2, 9, 2]
+    y_std[[5, 7, 399]] = [0, 3, 0.8**0.5]
     model = LRCMRegressor().fit(plant.iloc[:, :3], y, y_std=y_std)
     np.testing.assert_allclose(pd.read_csv("out.csv").T, [model.transduction_, model.label_std_])
     plant.assign(co=1.0).to_csv("truth.csv", index=False)
@@ -243,7 +245,8 @@ def test_weaken_makes_uncertain_numbers(run, plant):
         "weak.parquet",
     )
     weak = pd.read_parquet("weak.parquet")
-    noise, is_exact = weak["heat"] - plant["heat"], weak["heat_std"] == 0
+    noise = weak["heat"] - plant["heat"]
+    is_exact = weak["heat_std"] == 0
     assert (is_exact.mean(), weak["heat"].isna().mean()) == pytest.approx((0.2, 0.3), abs=0.06)
     assert not noise[is_exact].any()
     assert noise[~is_exact].std() == pytest.approx(weak["heat_std"].max(), rel=0.15)

@@ -53,7 +53,8 @@ def textbook_loss(method, loss, f, z, class_weight):
 @pytest.mark.parametrize(("method", "loss"), list(valid_combinations()))
 def test_gradients_match_finite_differences(method, loss, hidden, class_weight):
     rng, n = np.random.default_rng(0), 37
-    Z, weight = rng.normal(size=(n, 3)).astype(np.float32), rng.random(n)
+    Z = rng.normal(size=(n, 3)).astype(np.float32)
+    weight = rng.random(n)
     z = np.vstack([MIX.sample(rng.integers(4, size=n - 2)), np.zeros(4), np.ones(4)]) > 0
     supervision = Supervision(
         "sets", 4, method, loss == "brier", MIX, class_weight.astype(np.float32)

@@ -47,7 +47,8 @@ def test_the_container_changes_nothing(data, name):
 
 
 def test_new_rows_are_predicted_as_unlabelled_ones(data):
-    model, blank = LRCMRegressor().fit(data.X, data.y, y_std=data.y_std), np.isnan(data.y)
+    model = LRCMRegressor().fit(data.X, data.y, y_std=data.y_std)
+    blank = np.isnan(data.y)
     np.testing.assert_allclose(model.predict(data.X)[blank], model.transduction_[blank])
     np.testing.assert_allclose(model.predict_label_std(data.X)[blank], model.label_std_[blank])
 
@@ -69,7 +70,8 @@ def test_a_constant_column_changes_nothing(data):
 
 
 def test_fewer_distinct_rows_than_clusters():
-    X, y = np.tile([[0.0], [1.0], [5.0]], (200, 1)), np.tile([1.0, 2.0, 3.0], 200)
+    X = np.tile([[0.0], [1.0], [5.0]], (200, 1))
+    y = np.tile([1.0, 2.0, 3.0], 200)
     np.testing.assert_allclose(fitted(X, y, n_clusters=(8, 1000)), y, atol=0.01)
 
 
@@ -190,10 +192,13 @@ def test_a_saved_model_predicts_the_same(data, tmp_path, model):
 
 @pytest.mark.parametrize("use_uncertain", [True, False])
 def test_rbf_solves_the_papers_equations(data, use_uncertain):
-    X, y, s = data.X[:200].astype(float), data.y[:200], data.y_std[:200]
+    X = data.X[:200].astype(float)
+    y = data.y[:200]
+    s = data.y_std[:200]
     model = RBFRegressor(4.0, use_uncertain=use_uncertain, center=False, standardize=False)
     model.fit(X, y, y_std=s)
-    W, used = rbf_kernel(X, gamma=1 / 32), ~np.isnan(y) & (use_uncertain | (s == 0))
+    W = rbf_kernel(X, gamma=1 / 32)
+    used = ~np.isnan(y) & (use_uncertain | (s == 0))
     system = np.diag(1e-3 + used) + 2e-3 * (np.diag(W.sum(axis=1)) - W)
     expected = np.linalg.solve(system, np.where(used, [y, s], 0).T)
     np.testing.assert_allclose([model.transduction_, model.label_std_], expected.T, atol=1e-6)
@@ -205,8 +210,11 @@ def test_rbf_finds_a_bandwidth(data):
 
 
 def test_scores_match_scikit_learn_on_the_labelled_rows(data):
-    model, known = LRCMRegressor().fit(data.X, data.y, y_std=data.y_std), ~np.isnan(data.y)
-    y, a, sigma = data.y.astype(float), model.predict(data.X), model.label_std_
+    model = LRCMRegressor().fit(data.X, data.y, y_std=data.y_std)
+    known = ~np.isnan(data.y)
+    y = data.y.astype(float)
+    a = model.predict(data.X)
+    sigma = model.label_std_
     assert model.score(data.X, y) == pytest.approx(r2_score(y[known], a[known]))
     mae = metrics.mean_absolute_error(da.from_array(y, chunks=99), a)
     assert mae == pytest.approx(mean_absolute_error(y[known], a[known]))

@@ -77,7 +77,8 @@ def test_a_saved_model_is_whole(world, tmp_path):
 
 def test_drift_is_reported(world):
     X, _, _, truth, model = world
-    same, moved = model.drift(X[1000:], truth[1000:]), model.drift(X + np.eye(6)[2], truth + 9)
+    same = model.drift(X[1000:], truth[1000:])
+    moved = model.drift(X + np.eye(6)[2], truth + 9)
     assert (same["distance"], same["outside"], same["coverage"]) == pytest.approx(
         (1, 0.01, 0.9), abs=0.04
     )
@@ -163,7 +164,8 @@ def test_a_skewed_target_gets_positive_lopsided_intervals_and_no_bias():
     truth = np.exp(0.6 * X[:, 0] + 0.6 * rng.normal(size=6000))
     y = truth * (1 + 0.25 * rng.normal(size=6000))
     model = WeakRegressor().fit(X[:2000], y[:2000], y_std=0.25 * np.abs(y[:2000]))
-    prediction, (lower, upper) = model.predict(X), model.predict_interval(X)
+    prediction = model.predict(X)
+    lower, upper = model.predict_interval(X)
     assert lower.min() > 0
     assert np.mean((lower < truth) & (truth < upper)) == pytest.approx(0.9, abs=0.025)
     assert np.median((upper - prediction) / (prediction - lower)) > 1.2

@@ -53,7 +53,8 @@ def test_wide_long_named_and_lazy_votes_agree(crowd, small_blocks):
 
 def test_one_sided_rules_are_recognised():
     X, y = make_blobs(2000, centers=2, cluster_std=2.5, random_state=3)
-    rng, named = np.random.default_rng(0), np.array([0, 0, 0, 0, 1, 1])
+    rng = np.random.default_rng(0)
+    named = np.array([0, 0, 0, 0, 1, 1])
     fires = rng.random((2000, 6)) < np.where(y[:, None] == named, 0.4, 0.08)
     model = WeakClassifier(model="linear").fit(X, Votes(np.where(fires, named, np.nan)))
     assert model.annotators_["rule_class"].tolist() == named.tolist()
@@ -65,11 +66,13 @@ def test_raters_bias_and_noise_are_learnt():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(800, 2))
     truth = X[:, 0] + 0.5 * rng.normal(size=800)
-    bias, std = np.array([-1, 0.8, 0.4, -0.2]), np.array([0.2, 0.4, 1, 2])
+    bias = np.array([-1, 0.8, 0.4, -0.2])
+    std = np.array([0.2, 0.4, 1, 2])
     wide = np.where(
         rng.random((800, 4)) < 0.6, truth[:, None] + bias + std * rng.normal(size=(800, 4)), np.nan
     )
-    model, rated = WeakRegressor().fit(X, Votes(wide)), ~np.isnan(wide).all(axis=1)
+    model = WeakRegressor().fit(X, Votes(wide))
+    rated = ~np.isnan(wide).all(axis=1)
     np.testing.assert_allclose(model.annotators_[["bias", "std"]].T, [bias, std], atol=0.16)
     ours, plain = (
         np.std(each - truth[rated])

@@ -30,7 +30,9 @@ def dense_solution(codes, weights, labels, gamma, beta):
 )
 def test_lrcm_equals_the_dense_solve(small_blocks, n, n_clusters, n_targets, gamma, beta, draws):
     rng = np.random.default_rng(draws.draw(st.integers(0, 1000)))
-    X, y, s = rng.normal(size=(n, 3)), rng.normal(5, 2, (n, n_targets)), rng.random((n, n_targets))
+    X = rng.normal(size=(n, 3))
+    y = rng.normal(5, 2, (n, n_targets))
+    s = rng.random((n, n_targets))
     y[1:][rng.random((n - 1, n_targets)) < 0.7] = np.nan
     weights = rng.random(len(n_clusters)) * (np.arange(len(n_clusters)) != 1)
     model = LRCMRegressor(
@@ -49,12 +51,18 @@ def test_lrcm_equals_the_dense_solve(small_blocks, n, n_clusters, n_targets, gam
 
 @given(st.integers(0, 1000), st.integers(1, 5))
 def test_the_general_form_equals_the_dense_solve(seed, n_sides):
-    rng, n, n_clusters = np.random.default_rng(seed), 60, (3, 7, 5)
+    rng = np.random.default_rng(seed)
+    n = 60
+    n_clusters = (3, 7, 5)
     codes = np.column_stack([rng.integers(k, size=n) for k in n_clusters]).astype(np.uint8)
     rows = np.flatnonzero(rng.random(n) < 0.3)
-    c, v, y = np.zeros(n), np.full(n, 0.05), np.zeros((n, n_sides))
+    c = np.zeros(n)
+    v = np.full(n, 0.05)
+    y = np.zeros((n, n_sides))
     c[rows], v[rows] = rng.random((2, len(rows))) + 0.1
-    y[rows], k, ridge = rng.normal(size=(len(rows), n_sides)), rng.random(15), 0.01
+    y[rows] = rng.normal(size=(len(rows), n_sides))
+    k = rng.random(15)
+    ridge = 0.01
     Z = np.hstack([np.eye(size)[ids] for size, ids in zip(n_clusters, codes.T, strict=True)])
     W = (v[:, None] * Z * k) @ (v[:, None] * Z).T
     expected = np.linalg.solve(np.diag(c + ridge * v + W.sum(axis=1)) - W, c[:, None] * y)

@@ -35,7 +35,8 @@ def convert(dtype: str | None, **arguments: Any) -> dict[str, Any]:
     from dwsl.jobs.convert import convert
 
     labels = arguments["target"] + arguments["target_std"]
-    data, outputs = take(Data, arguments), take(Outputs, arguments)
+    data = take(Data, arguments)
+    outputs = take(Outputs, arguments)
     return convert(data, labels, outputs, dtype, take(Runtime, arguments))
 
 
@@ -66,7 +67,8 @@ def synth(task: str | None, rows: int, truth: bool, **arguments: Any) -> dict[st
     """
     from dwsl.jobs.synth import synth
 
-    outputs, runtime = take(Outputs, arguments), take(Runtime, arguments)
+    outputs = take(Outputs, arguments)
+    runtime = take(Runtime, arguments)
     has_classes = given(arguments).keys() & {"n_classes", "mixing"}
     task = task or ("classification" if has_classes else "regression")
     return synth(task, rows, given(arguments), outputs, truth, runtime)
@@ -100,7 +102,8 @@ def weaken(**arguments: Any) -> dict[str, Any]:
     """
     from dwsl.jobs.weaken import Weakening, weaken
 
-    data, how = take(Data, arguments), take(Weakening, arguments)
+    data = take(Data, arguments)
+    how = take(Weakening, arguments)
     return weaken(data, how, take(Outputs, arguments), take(Runtime, arguments))
 
 

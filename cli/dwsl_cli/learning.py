@@ -116,7 +116,9 @@ def predict(model: str, **arguments: Any) -> dict[str, Any]:
     """
     from dwsl.jobs.predict import Thresholds, predict
 
-    data, outputs, labels = take(Data, arguments), take(Outputs, arguments), take(Labels, arguments)
+    data = take(Data, arguments)
+    outputs = take(Outputs, arguments)
+    labels = take(Labels, arguments)
     return predict(
         model, data, outputs, labels, take(Thresholds, arguments), take(Runtime, arguments)
     )

@@ -60,11 +60,14 @@ def calibrate(
     measured = np.ones(len(scores), bool)
     if learn_noise and isinstance(supervision.noise, Mixing):
         noise = starting_noise(labels, supervision.noise.label_names)
-        supervision, margin = replace(supervision, noise=noise), _margin(scores)
+        supervision = replace(supervision, noise=noise)
+        margin = _margin(scores)
         measured = (margin >= np.median(margin)) | labels.is_trusted()
-    terms, weight = _terms(scores).astype(np.float64), weight / weight.mean()
+    terms = _terms(scores).astype(np.float64)
+    weight = weight / weight.mean()
     slopes, bias = _PRIOR_MEAN, np.zeros(supervision.n_classes)
-    logs, previous = supervision.log_likelihood(labels).T, -np.inf
+    logs = supervision.log_likelihood(labels).T
+    previous = -np.inf
     for _ in range(_MOST_STEPS):
         logits = np.tensordot(slopes, terms, 1) + bias[:, None]
         f, q = softmax(logits.T).T, softmax((logits + logs).T).T
@@ -99,15 +102,17 @@ def unmixed(
 
     The labels' mistakes on each class's surest rows are taken for their mistakes everywhere.
     """
-    winner, margin, c = scores.argmax(axis=1), _margin(scores), len(classes)
-    order, counts, rank = np.lexsort((-margin, winner)), np.bincount(winner), np.empty(len(scores))
+    winner = scores.argmax(axis=1)
+    margin = _margin(scores)
+    c = len(classes)
+    order = np.lexsort((-margin, winner))
+    counts = np.bincount(winner)
+    rank = np.empty(len(scores))
     rank[order] = np.arange(len(order)) - np.repeat(counts.cumsum() - counts, counts)
     is_sure = (rank < _SUREST_SHARE * counts[winner]) & (margin >= np.median(margin))
     if labels.trusted is not None:
-        winner, is_sure = (
-            np.where(labels.trusted >= 0, labels.trusted, winner),
-            is_sure | labels.is_trusted(),
-        )
+        winner = np.where(labels.trusted >= 0, labels.trusted, winner)
+        is_sure = is_sure | labels.is_trusted()
     rows = np.flatnonzero(is_sure & labels.observed)
     belief = np.eye(c)[winner[rows]] * (weight[rows, None] / weight.mean())
     matrix = noise_from_counts(labels.given[rows], belief, classes).matrix

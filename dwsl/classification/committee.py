@@ -82,7 +82,8 @@ def fit_committee(
 
 def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
     """Those that are worth their time on a sample of this size."""
-    n, is_optimistic = len(sample.weight), supervision.method == "osl"
+    n = len(sample.weight)
+    is_optimistic = supervision.method == "osl"
     wanted = {
         "trees": supervision.n_classes <= _MOST_BOOSTED_CLASSES,
         "kernel": not is_optimistic,
@@ -113,10 +114,12 @@ def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
     labels, weight = sample.labels, sample.weight
     if supervision.method not in ("forward", "osl"):
         return replace(supervision.examples(sample.Z, labels, weight), loss=None)
-    logs, is_weak = supervision.log_likelihood(labels), ~labels.is_trusted()
+    logs = supervision.log_likelihood(labels)
+    is_weak = ~labels.is_trusted()
     q = softmax(logs + np.log(sample.class_prior(supervision)).astype(np.float32))
     if is_weak.any():
-        weak, root = q[is_weak], np.sqrt(weight[is_weak] @ q[is_weak] + 1e-9)
+        weak = q[is_weak]
+        root = np.sqrt(weight[is_weak] @ q[is_weak] + 1e-9)
         spectrum, basis = np.linalg.eigh((weak.T * weight[is_weak]) @ weak / np.outer(root, root))
         # Directions that the labels barely show are amplified no more than the typical one.
         gain = 1 / np.maximum(spectrum, max(np.median(spectrum[:-1]) / 2, 0.01))

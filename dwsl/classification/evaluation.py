@@ -21,14 +21,16 @@ def evaluate(
     supervision: Supervision,
     noise_is_learnt: bool,
 ) -> dict[str, Any]:
-    posterior, is_trusted = supervision.posterior(labels, held_out), labels.is_trusted()
+    posterior = supervision.posterior(labels, held_out)
+    is_trusted = labels.is_trusted()
     used, against = slice(None), "the labels as given"
     if is_trusted.sum() >= _FEWEST_TRUSTED or is_trusted.all():
         used, against = is_trusted, "trusted labels"  # type: ignore[assignment]
     elif supervision.noise or supervision.form == "likelihood":
         against = "the true classes, inferred through the labels' noise"
     winner = (held_out * np.exp(shift)).argmax(axis=1)
-    right, weight = posterior[np.arange(len(winner)), winner][used], weight[used]
+    right = posterior[np.arange(len(winner)), winner][used]
+    weight = weight[used]
     groups = None if labels.group is None else labels.group[used]
     accuracy, margin = mean_and_margin(right, weight, groups)
     # Posteriors vary less than the outcomes that they stand for, by the information that is lost.
@@ -57,7 +59,8 @@ def diagnose(
 ) -> dict[str, np.ndarray]:
     posterior, quality = judge(labels, held_out, supervision)
     rows, is_random = diagnostic_rows(quality, seed)
-    labels, winner = labels.take(rows), held_out[rows].argmax(axis=1)
+    labels = labels.take(rows)
+    winner = held_out[rows].argmax(axis=1)
     named = supervision.claimed(labels) & labels.observed[:, None]
     if labels.trusted is not None:
         named[~labels.observed, labels.trusted[~labels.observed]] = True

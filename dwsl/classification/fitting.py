@@ -164,7 +164,8 @@ class ClassifierFit:
             Limits(settings.l2, settings.max_iter),
             self._learns_noise,
         )
-        self.supervision, self.held_out = fit.supervision, HeldOut(sample.labels.rows, fit.held_out)
+        self.supervision = fit.supervision
+        self.held_out = HeldOut(sample.labels.rows, fit.held_out)
         self.chosen |= {"members": fit.settings, "labels_used": len(sample.weight)}
         return fit.committee
 
@@ -176,7 +177,8 @@ class ClassifierFit:
         return fit.network
 
     def _fit_by_gradient(self) -> GradientFit:
-        settings, data = self._settings, (self.sample, self._rest, self.supervision)
+        settings = self._settings
+        data = (self.sample, self._rest, self.supervision)
         sizes = self.sample.Z.shape[1], *settings.hidden_layers, self.supervision.n_classes
         l2 = self.chosen["l2"] = self._penalty()
         if settings.solver == "gd":

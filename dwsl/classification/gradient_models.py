@@ -98,10 +98,8 @@ def fit_linear(
 def fit_network(
     sample: Sample, rest: AllRows | None, supervision: Supervision, adam: mlp.Adam
 ) -> GradientFit:
-    examples, rng = (
-        supervision.examples(sample.Z, sample.labels, sample.weight),
-        np.random.default_rng(sample.seed),
-    )
+    examples = supervision.examples(sample.Z, sample.labels, sample.weight)
+    rng = np.random.default_rng(sample.seed)
     if rest is None:
         with stage("train network"):
             trained = adam.fit_rows(*mlp.split_validation(examples, rng), rng)
@@ -125,7 +123,8 @@ def fit_by_descent(
         blocks, total = rest.examples(supervision), rest.weight
     else:
         examples = supervision.examples(sample.Z, sample.labels, sample.weight)
-        blocks, total = Blocks.of_values([examples], [len(examples)]), float(sample.weight.sum())
+        blocks = Blocks.of_values([examples], [len(examples)])
+        total = float(sample.weight.sum())
     return GradientFit(
         descent.fit(blocks, total, sample.seed), descent, report={"passes": descent.steps}
     )

@@ -34,7 +34,8 @@ _WORTH_REFINING = 2000  # Rows. With fewer, the first estimate is within its own
 
 def learn_noise(sample: Sample, supervision: Supervision, settings: Settings) -> Supervision:
     """``supervision`` holds the starting guess."""
-    is_linear, is_votes = settings.model == "linear", supervision.form == "votes"
+    is_linear = settings.model == "linear"
+    is_votes = supervision.form == "votes"
     pilot, limits = (
         ("linear", Limits(settings.l2 or 1.0)) if is_linear else ("quick kernel", Limits())
     )
@@ -54,7 +55,8 @@ def learn_noise(sample: Sample, supervision: Supervision, settings: Settings) ->
 def _from_pilot(
     sample: Sample, supervision: Supervision, pilot: str, limits: Limits
 ) -> Supervision:
-    noise, is_single = supervision.noise, supervision.form == "single"
+    noise = supervision.noise
+    is_single = supervision.form == "single"
     as_given = replace(supervision, method="weak", noise=None) if is_single else supervision
     entries = committee_entries(
         sample, as_given, regression_targets(sample, as_given), [pilot], limits

@@ -83,7 +83,8 @@ class Sample:
     def class_prior(self, supervision: Supervision) -> np.ndarray:
         """The share of each true class, by EM on the labels alone."""
         rows = self.some_rows(_PRIOR_ROWS)
-        logs, weight = supervision.log_likelihood(self.labels.take(rows)), self.weight[rows]
+        logs = supervision.log_likelihood(self.labels.take(rows))
+        weight = self.weight[rows]
         prior = np.ones(supervision.n_classes)
         for _ in range(12):
             prior = weight @ softmax(logs + np.log(prior).astype(np.float32)) + 0.5 * weight.min()

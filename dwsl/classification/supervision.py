@@ -178,7 +178,8 @@ class Supervision:
             return np.eye(self.n_classes, dtype=np.float32)[given]
         if self.form != "votes":
             return given.astype(np.float32)
-        cells, size = given.row * self.n_classes + given.label, len(given) * self.n_classes
+        cells = given.row * self.n_classes + given.label
+        size = len(given) * self.n_classes
         votes = np.bincount(cells, minlength=size).reshape(-1, self.n_classes)
         return (votes / np.maximum(given.counts, 1)[:, None]).astype(np.float32)
 

@@ -85,7 +85,8 @@ class Blocks:
         graph, leaves = self._keyed("map")
         keys = leaves
         while len(keys) > 1:
-            name, groups = _unique("reduce"), range(0, len(keys), _FAN_IN)
+            name = _unique("reduce")
+            groups = range(0, len(keys), _FAN_IN)
             for i, first in enumerate(groups):
                 parts = map(TaskRef, keys[first : first + _FAN_IN])
                 graph[name, i] = Task((name, i), _combine_all, combine, *parts)
@@ -147,7 +148,8 @@ class Blocks:
 
     def select(self, numbers: Sequence[int]) -> Blocks:
         """Some of the blocks, in any order."""
-        sizes, nodes = tuple(self.sizes[i] for i in numbers), [self.nodes[i] for i in numbers]
+        sizes = tuple(self.sizes[i] for i in numbers)
+        nodes = [self.nodes[i] for i in numbers]
         wanted = {key for node in nodes for key in node.dependencies}
         return replace(self, sizes=sizes, nodes=nodes, graph=cull(self.graph, list(wanted))[0])
 

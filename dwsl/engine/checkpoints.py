@@ -72,7 +72,8 @@ def resumable(name: str) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @functools.wraps(function)
         def run(*args: Any, **kwargs: Any) -> Any:
-            call, checkpoints = functools.partial(function, *args, **kwargs), _checkpoints.get()
+            call = functools.partial(function, *args, **kwargs)
+            checkpoints = _checkpoints.get()
             return checkpoints.recall_or_run(name, call) if checkpoints else call()
 
         return cast(Function, run)

@@ -66,7 +66,8 @@ def submit(client: Any, graph: Graph, keys: Sequence[Hashable], leaves: Sequence
 def _wait(client: Any, futures: list[Any], leaves: Sequence[Any]) -> None:
     from distributed import wait
 
-    patience, had_workers_at = dask.config.get(WORKER_WAIT, None), time.monotonic()
+    patience = dask.config.get(WORKER_WAIT, None)
+    had_workers_at = time.monotonic()
     while True:
         with suppress(TimeoutError):
             wait(futures, timeout=_POLL_SECONDS)

@@ -44,7 +44,8 @@ def advance(done: int, total: int) -> None:
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    monitor, started = current_monitor() or Monitor(), time.perf_counter()
+    monitor = current_monitor() or Monitor()
+    started = time.perf_counter()
     monitor.begin(name)
     yield
     monitor.end(name, time.perf_counter() - started)

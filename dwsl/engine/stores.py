@@ -80,7 +80,8 @@ def read_rows(span: range, array: zarr.Array) -> np.ndarray:
 
 def stored_sizes(array: zarr.Array) -> tuple[int, ...]:
     """Whole chunks (or shards), with small ones taken several at a time."""
-    n_rows, chunk_rows = array.shape[0], (array.shards or array.chunks)[0]
+    n_rows = array.shape[0]
+    chunk_rows = (array.shards or array.chunks)[0]
     wanted = block_sizes(n_rows, int(np.prod(array.shape[1:])))[0]
     return even_sizes(n_rows, chunk_rows * max(1, wanted // chunk_rows))
 

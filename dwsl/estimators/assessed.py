@@ -48,5 +48,6 @@ class Assessed(Estimator):
 
     def close(self) -> None:
         if hasattr(self, "_fitted_rows"):
-            self.summary_, self._diagnostics = self.full_summary(), self.diagnostics_
+            self.summary_ = self.full_summary()
+            self._diagnostics = self.diagnostics_
         super().close()

@@ -125,7 +125,8 @@ class Estimator(BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._takes_sparse()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self._takes_sparse()
         return tags
 
     @contextmanager

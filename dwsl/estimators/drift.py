@@ -31,7 +31,8 @@ class Watch:
     compare: Callable[[dict[str, np.ndarray], Any], Sums] | None
 
     def __call__(self, X: Any, span: range, labels: Any) -> dict[Any, Any]:
-        outputs, sums = self.model.predict(require_finite(X, span, self.names)), Sums()
+        outputs = self.model.predict(require_finite(X, span, self.names))
+        sums = Sums()
         if support := self.model.support:
             some = np.random.default_rng(span.start).choice(
                 len(X), min(len(X), _MEASURED_ROWS), replace=False

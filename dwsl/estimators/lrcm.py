@@ -122,7 +122,8 @@ class LRCMRegressor(LaplacianRegressor):
     @property
     def codes_(self) -> Any:
         """The A factor: each row's cluster in each partition."""
-        cells, packing = self._kept("cells"), self.model_.ensemble.packing
+        cells = self._kept("cells")
+        packing = self.model_.ensemble.packing
         return cells.map(packing.unpack).to_array(packing.unpack(packing.like))
 
     @property

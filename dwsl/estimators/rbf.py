@@ -99,7 +99,8 @@ class RBFRegressor(LaplacianRegressor):
                 if self.standardize
                 else Scaler(moments.mean, np.ones(encoding.width))
             )
-            rows, centre = scaler(rows), self.center * np.nanmean(labels, axis=0)
+            rows = scaler(rows)
+            centre = self.center * np.nanmean(labels, axis=0)
             bandwidth = self._bandwidth(rows, labels - centre)
             solution = self._solve(_similarity(rows, rows, bandwidth), labels - centre)
             model = RBFModel(

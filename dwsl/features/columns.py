@@ -71,8 +71,10 @@ class Date:
         return [f"{self.name}{part}" for part in ("", ".hour", ".weekday", ".day_of_year")]
 
     def encode(self, cells: Any, first_row: int) -> np.ndarray:
-        dates, day = to_dates(cells, self.name, first_row, self.spelling), np.timedelta64(1, "D")
-        days, midnight = (dates - np.datetime64(0, "D")) / day, dates.astype("datetime64[D]")
+        dates = to_dates(cells, self.name, first_row, self.spelling)
+        day = np.timedelta64(1, "D")
+        days = (dates - np.datetime64(0, "D")) / day
+        midnight = dates.astype("datetime64[D]")
         hour = (dates - midnight) / np.timedelta64(1, "h")
         weekday = (np.floor(days) + 3) % 7  # 1970-01-01 was a Thursday.
         return np.column_stack([days, hour, weekday, (midnight - dates.astype("M8[Y]")) / day])

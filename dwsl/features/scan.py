@@ -38,7 +38,8 @@ class Moments:
             return cls(count, shift + offset, np.maximum(squares - total * offset, 0))
 
     def __add__(self, other: Moments) -> Moments:
-        count, gap = self.count + other.count, other.mean - self.mean
+        count = self.count + other.count
+        gap = other.mean - self.mean
         share = other.count / np.maximum(count, 1)
         squares = self.squares + other.squares + gap**2 * self.count * share
         return Moments(count, self.mean + gap * share, squares)

@@ -27,7 +27,8 @@ class Support:
             len(Z), min(len(Z), _MEASURED_ROWS), replace=False
         )
         count = min(_LANDMARKS, max(1, len(rows) // 2))
-        landmarks, others = Z[rows[:count]], Z[rows[count:] if len(rows) > 1 else rows]
+        landmarks = Z[rows[:count]]
+        others = Z[rows[count:] if len(rows) > 1 else rows]
         distances = np.maximum(cls(landmarks, 1.0, 1.0).distance(others), 0.01)
         return cls(
             landmarks, float(distances.mean()), float(np.quantile(distances, 1 - SHARE_OUTSIDE))

@@ -39,7 +39,8 @@ def fit_ensemble(sample: np.ndarray, n_clusters: tuple[int, ...], seed: int) -> 
             centroids = _seeds(sample, n_clusters, rng)
             parts = np.array_split(sample, max(1, round(len(sample) / _batch_rows(n_clusters))))
             batches = [_spread(part, sum(n_clusters)) for part in parts]
-        seen, packing = np.zeros(len(centroids)), Packing(n_clusters)
+        seen = np.zeros(len(centroids))
+        packing = Packing(n_clusters)
         for number in range(_ROUNDS):
             with progress.unwatched():
                 batch = batches[number % len(batches)]
@@ -69,7 +70,8 @@ def _spread(batch: np.ndarray, m: int) -> Blocks:
 
 def _centroid_sums(batch: np.ndarray, ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray]:
     cells = by_word(ensemble.cells(batch, Scaler.identity(batch.shape[1])))
-    offsets, rows = ensemble.packing.offsets, np.arange(len(batch))
+    offsets = ensemble.packing.offsets
+    rows = np.arange(len(batch))
     return membership.count(cells, offsets), membership.scatter(cells, offsets, rows, batch)
 
 

@@ -26,7 +26,9 @@ class TargetGroup:
         rows, value, std = labels.rows, labels.value, labels.std
         if len(self.targets) < value.shape[1]:
             own = ~np.isnan(value[:, self.targets[0]])
-            rows, value, std = rows[own], value[own][:, self.targets], std[own][:, self.targets]
+            rows = rows[own]
+            value = value[own][:, self.targets]
+            std = std[own][:, self.targets]
         sides = np.concatenate([value.T, std.T]) - self.centre[:, None]
         return Anchors(rows, sides.T)
 

@@ -58,7 +58,9 @@ class Packing:
     @cached_property
     def expansion(self) -> sparse.csr_array:
         """E, cells x clusters."""
-        firsts, cells, clusters = np.cumsum([0, *self.n_clusters]), [], []
+        firsts = np.cumsum([0, *self.n_clusters])
+        cells = []
+        clusters = []
         for part, word in enumerate(self._word_of):
             ids = np.arange(self.offsets[word + 1] - self.offsets[word])
             cells.append(self.offsets[word] + ids)
@@ -68,7 +70,8 @@ class Packing:
 
     def unpack(self, cells: np.ndarray) -> np.ndarray:
         """Rows x r cluster ids, as int32: arithmetic on narrower ids would overflow unnoticed."""
-        radix, sizes = self.radix.astype(np.int32), np.array(self.n_clusters, np.int32)
+        radix = self.radix.astype(np.int32)
+        sizes = np.array(self.n_clusters, np.int32)
         return cells[:, self._word_of] // radix % sizes
 
     @cached_property

@@ -117,7 +117,8 @@ def _finish(
     expansion, shared = graph.packing.expansion, upper + upper.T
     np.fill_diagonal(shared, upper.diagonal())
     if expansion.nnz > len(upper):  # Some words hold several partitions.
-        shared, sums = expansion.T @ shared @ expansion, expansion.T @ sums
+        shared = expansion.T @ shared @ expansion
+        sums = expansion.T @ sums
     means = solver(shared, sums[:, 0] + graph.ridge * shared.diagonal(), sums[:, 1:], graph.pull)
     tables = expansion @ (graph.pull[:, None] * np.column_stack([np.ones(len(means)), means]))
     return Solution(np.ascontiguousarray(tables.T), graph.packing.offsets, graph.ridge)
@@ -127,10 +128,13 @@ def _core_terms(
     cell_blocks: list[np.ndarray], anchor_blocks: list[Anchors], graph: Graph
 ) -> tuple[np.ndarray, np.ndarray]:
     """Z' diag(v^2 / G) Z, and Z' (v c [1, y] / G), over cells rather than clusters."""
-    offsets, pull = graph.packing.offsets, (graph.packing.expansion @ graph.pull)[None]
+    offsets = graph.packing.offsets
+    pull = (graph.packing.expansion @ graph.pull)[None]
     upper, sums = np.zeros((offsets[-1], offsets[-1])), 0
     for block, anchors in zip(cell_blocks, anchor_blocks, strict=True):
-        cells, c, v = by_word(block), anchors.label_weight, anchors.node_weight
+        cells = by_word(block)
+        c = anchors.label_weight
+        v = anchors.node_weight
         stiffness = membership.gather(cells, offsets, pull)[0]
         stiffness += graph.ridge
         share = v / (c + v * stiffness[anchors.rows])

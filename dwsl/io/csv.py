@@ -64,7 +64,8 @@ class CsvReader:
             for name, *cells in zip(dialect.names, *dialect.head, strict=True)
             if name
         ]
-        self.schema, self.n_bytes = pa.schema(fields), sum(file.fs.size(file.url) for file in files)
+        self.schema = pa.schema(fields)
+        self.n_bytes = sum(file.fs.size(file.url) for file in files)
 
     def batches(self) -> Iterator[pa.Table]:
         done = 0

@@ -15,7 +15,8 @@ _BETWEEN = "\\s*(?:\u00b1|\\+/?-|\\.\\.)\\s*[+-]?"
 
 
 def _cell_pattern(decimal: str) -> str:
-    mark, thousands = re.escape(decimal), f"[{',' if decimal == '.' else '.'}{_SPACES}]"
+    mark = re.escape(decimal)
+    thousands = f"[{',' if decimal == '.' else '.'}{_SPACES}]"
     whole = f"(?:[1-9]\\d{{0,2}}(?:{thousands}\\d{{3}})+|\\d+)"
     number = f"(?:{whole}(?:{mark}\\d+)?|{mark}\\d+)(?:[eE][+-]?\\d+)?"
     return f"^{_AROUND}{number}(?:{_BETWEEN}{number})?\\s*$"
@@ -27,7 +28,8 @@ def find_decimal(cells: Iterable[str], delimiter: str, title: str) -> str:
     points = commas = 0
     doubtful = None
     for cell in cells:
-        fits_point, fits_comma = bool(as_point(cell)), bool(as_comma(cell))
+        fits_point = bool(as_point(cell))
+        fits_comma = bool(as_comma(cell))
         points += fits_point and not fits_comma
         commas += fits_comma and not fits_point
         if fits_point and fits_comma and ("," in cell or (delimiter == ";" and "." in cell)):

@@ -45,7 +45,8 @@ def read_dialect(file: Location, encoding: str, whole: bool = False) -> Dialect:
     if not rows:
         raise InputError(f"{file} is empty")
     place = _header_place([row for row, _ in rows])
-    (header, skipped), body = rows[place], [row for row, _ in rows[place + 1 :]]
+    header, skipped = rows[place]
+    body = [row for row, _ in rows[place + 1 :]]
     names = _names(header, body)
     head = [row for row in body if len(row) == len(names)]
     return Dialect(delimiter, quote, escape, skipped, names, head, len(body))

@@ -55,7 +55,8 @@ class Lease:
         return 0
 
     def _take(self, number: int) -> bool:
-        self._file, self._renewed = self._folder / str(number), time.monotonic()
+        self._file = self._folder / str(number)
+        self._renewed = time.monotonic()
         token = uuid.uuid4().bytes
         try:
             self._file.fs.pipe_file(self._file.url, token, mode="create")

@@ -49,6 +49,8 @@ def load_model(where: Any, estimator_named: Callable[[str], Any]) -> Any:
     except KeyError as error:
         raise InputError(f"{location} is damaged: part {error} is missing") from error
     estimator = cls(**parameters)
-    estimator.encoding_, estimator.model_, estimator.summary_ = encoding, model, record["fit"]
+    estimator.encoding_ = encoding
+    estimator.model_ = model
+    estimator.summary_ = record["fit"]
     estimator._diagnostics = diagnostics
     return estimator

@@ -46,7 +46,9 @@ def _write_zarr(results: Results, draft: Location, record: Callable[[], Record])
 
     from dwsl.engine import stores
 
-    group, blocks, arrays = stores.create_group(draft), results.blocks, {}
+    group = stores.create_group(draft)
+    blocks = results.blocks
+    arrays = {}
     for name, like in results.like.items():
         like = _as_numpy(like, name)
         dimensions = ("row", f"{_array_name(name)}_column")[: like.ndim]
@@ -113,7 +115,8 @@ def _write_csv(results: Results, draft: Location, record: object) -> None:
 def _csv_bytes(block: dict[str, Any], labels: dict[str, list[str]], header: bool = False) -> Any:
     from pyarrow import csv
 
-    table, sink = _flat_table(block, labels), pa.BufferOutputStream()
+    table = _flat_table(block, labels)
+    sink = pa.BufferOutputStream()
     names = escape_formulas(pa.array(table.column_names)).to_pylist()
     columns = [escape_formulas(cells) if is_text(cells.type) else cells for cells in table.columns]
     csv.write_csv(pa.table(columns, names=names), sink, csv.WriteOptions(include_header=header))

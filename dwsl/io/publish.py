@@ -22,7 +22,8 @@ class Destination:
     def __init__(
         self, where: Any, overwrite: bool = False, inputs: Iterable[Location] = ()
     ) -> None:
-        self.location, self._overwrite = Location.of(where), overwrite
+        self.location = Location.of(where)
+        self._overwrite = overwrite
         for source in inputs:
             if self.location.contains(source) or source.contains(self.location):
                 raise InputError(

@@ -50,8 +50,11 @@ class PiecewiseTable(Table):
     ) -> None:
         if not sum(sizes):
             raise InputError(f"{title} has no rows")
-        self.title, self.names, self.n_rows = title, schema.names, sum(sizes)
-        self._schema, self._pieces = schema, Blocks.of_values(pieces, sizes, lazy=True)
+        self.title = title
+        self.names = schema.names
+        self.n_rows = sum(sizes)
+        self._schema = schema
+        self._pieces = Blocks.of_values(pieces, sizes, lazy=True)
 
     def read(self, names: Sequence[str]) -> Rows:
         schema = pa.schema([self._schema.field(name) for name in names])

@@ -85,7 +85,8 @@ class ZarrTable(Table):
 
     def _rows(self, name: str) -> Rows:
         array = self._arrays[name]
-        blocks, like = stores.array_blocks(array), np.empty((0, *array.shape[1:]), array.dtype)
+        blocks = stores.array_blocks(array)
+        like = np.empty((0, *array.shape[1:]), array.dtype)
         packing = {key: array.attrs[key] for key in _PACKING if key in array.attrs}
         if _dimensions(array) and array.metadata.zarr_format == 2 and array.metadata.fill_value:
             packing["_FillValue"] = array.metadata.fill_value  # Where xarray keeps it in format 2.

@@ -54,7 +54,8 @@ def read_matrix(path: Any, options: CsvOptions) -> Mixing:
         raise InputError(
             f"every row of {file} must have a label's name and a number for each class"
         )
-    names, cells = [row[0] for row in dialect.head], [row[1:] for row in dialect.head]
+    names = [row[0] for row in dialect.head]
+    cells = [row[1:] for row in dialect.head]
     # No probability has thousands, so a comma can only be a decimal mark.
     values = np.array([[cell.replace(",", ".") for cell in row] for row in cells], object)
     matrix = as_floats(values, file.url, range(len(names)))

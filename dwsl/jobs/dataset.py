@@ -53,10 +53,8 @@ class Dataset:
                 table.names,
                 f"the model was fitted on other features: {table.title}",
             )
-        taken, excluded = (
-            table.find(list(filter(table.has, self._not_features))),
-            table.find(data.exclude),
-        )
+        taken = table.find(list(filter(table.has, self._not_features)))
+        excluded = table.find(data.exclude)
         if leaked := set(table.find(data.features)) & set(taken):
             raise InputError(
                 f"{listing(sorted(leaked))} cannot be both a feature and a label or id"

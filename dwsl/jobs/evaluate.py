@@ -120,10 +120,8 @@ def _covered(
 
 
 def _without_fitted_rows(job: Job, prediction: Rows, record: Any, target: str) -> Rows:
-    options, inputs = (
-        record["options"],
-        {role: each["paths"] for role, each in record["inputs"].items()},
-    )
+    options = record["options"]
+    inputs = {role: each["paths"] for role, each in record["inputs"].items()}
     try:
         fit = Job("evaluate", inputs, Outputs(), job.runtime)
     except InputError as error:

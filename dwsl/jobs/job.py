@@ -38,7 +38,9 @@ class Job:
         runtime: Runtime,
         options: Sequence[Any] = (),
     ) -> None:
-        self.command, self.runtime, self.summary = command, runtime, Summary()
+        self.command = command
+        self.runtime = runtime
+        self.summary = Summary()
         self.sources = {role: Source.find(paths) for role, paths in inputs.items() if any(paths)}
         self.workspace = Workspace(runtime.work_dir, runtime.memory_limit)
         self._options = _merged(options)

@@ -73,10 +73,8 @@ class LabelFile:
         if annotator:
             names, who = number_annotators(self.entries[annotator])
         else:
-            names, who = (
-                tuple(columns),
-                np.repeat(np.arange(len(columns), dtype=np.int32), len(self.rows)),
-            )
+            names = tuple(columns)
+            who = np.repeat(np.arange(len(columns), dtype=np.int32), len(self.rows))
         rows = np.tile(self.rows, len(columns))
         label = join_rows(
             [

@@ -39,7 +39,8 @@ def plan(
     if "data" not in sources:
         return {"passes": ["generate and write"]}
     rows, width = sources["data"].rough_shape(options.get("encoding", "utf-8"))
-    sizes, is_fit = block_sizes(rows, width), command in ("regress", "classify")
+    sizes = block_sizes(rows, width)
+    is_fit = command in ("regress", "classify")
     kind = "lrcm" if options.get("method") == "lrcm" else options.get("model", "auto")
     passes = _PASSES.get(kind, _PASSES["auto"]) if is_fit else ["all columns: read and write"]
     threads = 1 if runtime.workers or runtime.scheduler else CPU_COUNT

@@ -67,10 +67,8 @@ def weaken(data: Data, how: Weakening, outputs: Outputs, runtime: Runtime = Runt
             )
         else:
             rows = table.read(others)
-            copied, record = (
-                Results(rows.blocks.for_width(len(others)).map(_as_dict), _as_dict(rows.like)),
-                {},
-            )
+            copied = Results(rows.blocks.for_width(len(others)).map(_as_dict), _as_dict(rows.like))
+            record = {}
         if how.mixing:
             weakener: Any = _Classes(_mixing(how, data, clean), how.random_state)
         else:

@@ -15,10 +15,14 @@ def adam_step(
     step: int,
 ) -> None:
     """``vectors`` holds the weights, their running average, and the two moments."""
-    weights, average, first, second = vectors[0], vectors[1], vectors[2], vectors[3]
+    weights = vectors[0]
+    average = vectors[1]
+    first = vectors[2]
+    second = vectors[3]
     size = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
     # The average forgets at a rate that keeps it over about the last tenth of the steps.
-    fresh, by = np.float32(max(10 / (step + 10), 0.002)), np.float32(scale)
+    fresh = np.float32(max(10 / (step + 10), 0.002))
+    by = np.float32(scale)
     for j in range(len(weights)):
         g = gradient[j] * by + penalties[j] * weights[j]
         # A dead unit's numbers would decay into subnormals, which are very slow.

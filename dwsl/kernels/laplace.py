@@ -15,7 +15,8 @@ def warp_and_project(
     Z: np.ndarray, centre: np.ndarray, scale: np.ndarray, quads: np.ndarray, width: int
 ) -> np.ndarray:
     """Affine functions of asinh((z - centre) * scale), rows x width."""
-    out, tile = np.empty((len(Z), width), np.float32), np.empty((Z.shape[1], LANES), np.float32)
+    out = np.empty((len(Z), width), np.float32)
+    tile = np.empty((Z.shape[1], LANES), np.float32)
     projected = np.empty((QUAD * len(quads), LANES), np.float32)
     for start in range(0, len(Z), LANES):
         transpose_into(Z, start, tile)
@@ -53,10 +54,8 @@ def kernel_sums(
     ``quads`` hold |c|^2 - 2 c.x, and ``coefficients`` is quads x outputs x 4.
     """
     out = np.empty((len(E), coefficients.shape[1]), np.float32)
-    tile, sums = (
-        np.empty((E.shape[1], LANES), np.float32),
-        np.empty((out.shape[1], LANES), np.float32),
-    )
+    tile = np.empty((E.shape[1], LANES), np.float32)
+    sums = np.empty((out.shape[1], LANES), np.float32)
     for start in range(0, len(E), LANES):
         transpose_into(E, start, tile)
         length, nu = _squared_lengths(tile), splat(smooth)
@@ -76,7 +75,8 @@ def kernel_sums(
 
 @kernel
 def nearest_distance(Z: np.ndarray, quads: np.ndarray) -> np.ndarray:
-    out, tile = np.empty((len(Z), 1), np.float32), np.empty((Z.shape[1], LANES), np.float32)
+    out = np.empty((len(Z), 1), np.float32)
+    tile = np.empty((Z.shape[1], LANES), np.float32)
     distance = np.empty((1, LANES), np.float32)
     for start in range(0, len(Z), LANES):
         transpose_into(Z, start, tile)

@@ -36,11 +36,9 @@ def loss_and_gradient(
     Row i's label is ``table[index[i]]``.
     """
     c, n = logits.shape
-    z, f, v = (
-        np.zeros((c, LANES), np.float32),
-        np.empty((c, LANES), np.float32),
-        np.zeros((c, LANES), np.float32),
-    )
+    z = np.zeros((c, LANES), np.float32)
+    f = np.empty((c, LANES), np.float32)
+    v = np.zeros((c, LANES), np.float32)
     lanes, total = np.empty(LANES, np.float32), 0.0
     for start in range(0, n, LANES):
         count = min(LANES, n - start)
@@ -110,7 +108,8 @@ def _keep_best_candidate(z: np.ndarray, v: np.ndarray) -> None:
     best, winner = splat(-np.inf), splat(-1)
     for k in range(len(z)):
         score = if_less(splat(0), load(v, k * LANES), load(z, k * LANES), splat(-np.inf))
-        winner, best = if_less(best, score, splat(k), winner), maximum(best, score)
+        winner = if_less(best, score, splat(k), winner)
+        best = maximum(best, score)
     for k in range(len(z)):
         gap = winner - splat(k)
         store(v, k * LANES, if_less(gap * gap, splat(0.5), splat(1), splat(0)))
@@ -136,7 +135,8 @@ def _log_loss(
     loss, b = splat(0), splat(0)
     for k in range(len(z)):
         label = load(v, k * LANES) * splat(class_weight[k])
-        loss, b = loss + label * (log_total - load(z, k * LANES)), b + label
+        loss = loss + label * (log_total - load(z, k * LANES))
+        b = b + label
     for k in range(len(z)):
         label = load(v, k * LANES) * splat(class_weight[k])
         store(z, k * LANES, b * load(f, k * LANES) - label)

@@ -46,7 +46,8 @@ def gather(cells: np.ndarray, offsets: np.ndarray, tables: np.ndarray) -> np.nda
         for j in range(len(tables)):
             sums = out[j, start : start + _STRETCH]
             for word in range(len(cells)):
-                table, ids = tables[j, offsets[word] :], cells[word, start : start + _STRETCH]
+                table = tables[j, offsets[word] :]
+                ids = cells[word, start : start + _STRETCH]
                 for i in range(len(ids)):
                     sums[i] += table[ids[i]]
     return out
@@ -59,7 +60,9 @@ def add_cooccurrence(
     """Add the upper triangle of Z' diag(weights) Z to ``out``."""
     last = len(cells) - 1
     for first in range(len(cells)):
-        rows, top, height = cells[first], offsets[first], offsets[first + 1] - offsets[first]
+        rows = cells[first]
+        top = offsets[first]
+        height = offsets[first + 1] - offsets[first]
         # The row sums of the pair with the last word give the diagonal, for that word too.
         for second in range(min(first + 1, last), len(cells)):
             columns, left = cells[second], offsets[second]

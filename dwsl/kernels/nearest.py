@@ -44,10 +44,8 @@ def assign_cells(
     in the fixed point of ``pairs`` if ``paired``.
     ``cells`` is words x rows; word w sums id * radix over the partitions in ``word_bounds[w:w+2]``.
     """
-    rows, tile = (
-        np.zeros((LANES, X.shape[1]), np.float32),
-        np.empty((X.shape[1], LANES), np.float32),
-    )
+    rows = np.zeros((LANES, X.shape[1]), np.float32)
+    tile = np.empty((X.shape[1], LANES), np.float32)
     operand = np.empty((quads.shape[1] - 1, LANES), np.float32) if paired else tile
     lanes = np.empty(LANES, np.float32)
     for start in range(0, len(X), LANES):
@@ -70,7 +68,9 @@ def assign_cells(
 
 @inlined
 def _draw(cumulative: np.ndarray, uniform: float) -> int:
-    low, high, target = 0, len(cumulative) - 1, uniform * cumulative[-1]
+    low = 0
+    high = len(cumulative) - 1
+    target = uniform * cumulative[-1]
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if cumulative[middle] <= target else (low, middle)
@@ -116,7 +116,8 @@ def _shorten(
 ) -> None:
     """The squared distance to the nearest seed, were each of four candidates added."""
     for t in range(len(tiles)):
-        norm, known = load(norms, t * LANES), load(nearest, t * LANES)
+        norm = load(norms, t * LANES)
+        known = load(nearest, t * LANES)
         for k, product in enumerate(quad_products(tiles[t], quad)):
             distance = product + norm
             store(out, k * len(norms) + t * LANES, if_less(distance, known, distance, known))

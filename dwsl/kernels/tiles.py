@@ -45,7 +45,10 @@ def transpose_back(tile: np.ndarray, first: int, out: np.ndarray) -> None:
 def quad_products(tile: np.ndarray, quad: np.ndarray) -> tuple[Any, Any, Any, Any]:
     """Four affine functions of a tile's rows. ``quad`` is (d + 1) x 4, with the constants last."""
     d = len(tile)
-    a, b, c, e = splat(quad[d, 0]), splat(quad[d, 1]), splat(quad[d, 2]), splat(quad[d, 3])
+    a = splat(quad[d, 0])
+    b = splat(quad[d, 1])
+    c = splat(quad[d, 2])
+    e = splat(quad[d, 3])
     for j in range(d):
         x = load(tile, j * LANES)
         a = a + x * splat(quad[j, 0])

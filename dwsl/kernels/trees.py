@@ -41,10 +41,13 @@ def sum_small_trees(
                     store(values, (n_nodes + leaf) * step + tile * LANES, value)
             for back in range(n_nodes):
                 node = np.uintp(n_nodes - 1 - back)
-                feature, threshold = np.intp(splits[t, node, 0]), splat(thresholds[t, node])
-                left, right = splits[t, node, 1] * step, splits[t, node, 2] * step
+                feature = np.intp(splits[t, node, 0])
+                threshold = splat(thresholds[t, node])
+                left = splits[t, node, 1] * step
+                right = splits[t, node, 2] * step
                 for tile in range(_TILES):
-                    x, at = load(tiles, (tile * width + feature) * LANES), tile * LANES
+                    x = load(tiles, (tile * width + feature) * LANES)
+                    at = tile * LANES
                     chosen = if_less(
                         x, threshold, load(values, left + at), load(values, right + at)
                     )
@@ -65,7 +68,8 @@ def sum_deep_trees(
 
     A leaf's children are itself. Several rows walk at once, so that their loads overlap.
     """
-    out, nodes = np.zeros((len(Z), values.shape[1]), np.float32), np.empty(_WALKERS, np.uint32)
+    out = np.zeros((len(Z), values.shape[1]), np.float32)
+    nodes = np.empty(_WALKERS, np.uint32)
     for first in range(0, len(Z), 64 * _WALKERS):
         for root in roots:
             for start in range(first, min(first + 64 * _WALKERS, len(Z)), _WALKERS):

@@ -70,7 +70,8 @@ class BoostingLearner:
         import lightgbm
 
         train = replace(fold.train, weight=fold.train.weight / fold.train.weight.mean())
-        valid, outputs = fold.valid.some(_MOST_VALIDATION_ROWS, fold.rng), train.outputs
+        valid = fold.valid.some(_MOST_VALIDATION_ROWS, fold.rng)
+        outputs = train.outputs
         options = self._options(train, fold.rng)
         level = (
             np.zeros(outputs) if train.loss else train.weight @ train.values / train.total_weight
@@ -82,7 +83,8 @@ class BoostingLearner:
         ).construct()
         if not any(data.feature_num_bin(j) for j in range(train.width)):
             return [Candidate.scored(0, _export("", 2, level), fold)]
-        booster, scores = lightgbm.Booster(options, data), np.tile(level, (len(valid), 1))
+        booster = lightgbm.Booster(options, data)
+        scores = np.tile(level, (len(valid), 1))
         objective = (lambda logits, _: _newton_terms(train, logits)) if train.loss else None
         parts, errors = list[BoostedTrees](), list[float]()
         for first in range(0, self.most_rounds, _ROUNDS_PER_CHECK):
@@ -159,8 +161,10 @@ def _export(text: str, n_leaves: int, level: np.ndarray) -> BoostedTrees:
         return [np.array(line.split(), float) for line in re.findall(f"^{name}=(.*)$", text, re.M)]
 
     names = "split_feature", "left_child", "right_child", "threshold", "leaf_value"
-    trees, n_nodes = list(zip(*map(column, names), strict=True)), n_leaves - 1
-    splits, limits = np.zeros((len(trees), n_nodes, 3), np.int32), np.zeros((len(trees), n_nodes))
+    trees = list(zip(*map(column, names), strict=True))
+    n_nodes = n_leaves - 1
+    splits = np.zeros((len(trees), n_nodes, 3), np.int32)
+    limits = np.zeros((len(trees), n_nodes))
     splits[:, :, 1:] = -1
     leaves = np.zeros((len(trees), n_leaves), np.float32)
     for t, (feature, left, right, threshold, value) in enumerate(trees):

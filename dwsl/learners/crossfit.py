@@ -54,7 +54,8 @@ def assign_folds(
     n: int, seed: int, groups: np.ndarray | None = None, strata: np.ndarray | None = None
 ) -> np.ndarray:
     """Whole groups are dealt to folds. Without groups, each stratum is spread evenly."""
-    rng, count = np.random.default_rng(seed), 10 if n <= _FEW_ROWS else 5 if n <= _MANY_ROWS else 2
+    rng = np.random.default_rng(seed)
+    count = 10 if n <= _FEW_ROWS else 5 if n <= _MANY_ROWS else 2
     if groups is None:
         order, folds = rng.permutation(n), np.empty(n, np.intp)
         order = order if strata is None else order[np.argsort(strata[order], kind="stable")]
@@ -63,7 +64,8 @@ def assign_folds(
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         raise InputError("the labelled rows are all in one group; validation needs at least two")
-    order, fold_of = rng.permutation(len(sizes)), np.empty(len(sizes), np.intp)
+    order = rng.permutation(len(sizes))
+    fold_of = np.empty(len(sizes), np.intp)
     # With two folds of a few groups, each model would see only half of the kinds there are.
     count = len(sizes) if len(sizes) <= 5 else count
     fold_of[order[np.argsort(-sizes[order], kind="stable")]] = np.arange(len(sizes)) % count

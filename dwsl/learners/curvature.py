@@ -38,7 +38,8 @@ class Curvature:
     @classmethod
     def for_all_rows(cls, sample: Examples) -> "Curvature":
         """A pass is dear, so it is worth the best Hessian that is cheap beside it."""
-        form, size = cls.for_sample(sample).form, (sample.width + 1) * sample.outputs
+        form = cls.for_sample(sample).form
+        size = (sample.width + 1) * sample.outputs
         if form == "diagonal":
             return cls(form)
         if size <= _MOST_DENSE_PARAMETERS:
@@ -90,7 +91,8 @@ def _logit_curvature(examples: Examples, logits: np.ndarray, f: np.ndarray) -> _
 
 
 def _dense(terms: _Terms, Z: np.ndarray) -> np.ndarray:
-    (diagonal, vectors), columns = terms, np.ascontiguousarray(Z.T)
+    diagonal, vectors = terms
+    columns = np.ascontiguousarray(Z.T)
     hessian = linalg.block_diag(*((columns * own) @ Z for own in diagonal))
     for sign, vector in vectors:
         # Tiny entries would make subnormal products, which are very slow.
@@ -108,7 +110,8 @@ def _solve_dense(hessian: np.ndarray, ridge: np.ndarray) -> Any:
 
 def _solve_factored(by_class: np.ndarray, by_feature: np.ndarray, ridge: np.ndarray) -> Any:
     """As if the Hessian were one Kronecker product. For a start from 0 this is whitening."""
-    (a, U), (b, V) = np.linalg.eigh(by_class), np.linalg.eigh(by_feature)
+    a, U = np.linalg.eigh(by_class)
+    b, V = np.linalg.eigh(by_feature)
     curvature = np.abs(np.outer(a, b)) / max(a.sum(), 1e-30)
     curvature += ridge[0] @ V**2 + _FLOOR * curvature.max() + 1e-12
     return lambda G: U @ (U.T @ (G - G.mean(axis=0)) @ V / curvature) @ V.T

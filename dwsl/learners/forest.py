@@ -43,7 +43,8 @@ class ForestLearner:
             )
         )
         leaf = max(2, count * len(train) * train.outputs // _MOST_LEAF_VALUES // 2)
-        values, weight = train.values.astype(np.float64), train.weight.astype(np.float64)
+        values = train.values.astype(np.float64)
+        weight = train.weight.astype(np.float64)
         state = np.random.RandomState(fold.rng.integers(2**31))
         trees = [
             ExtraTreeRegressor(max_features=tried, min_samples_leaf=leaf, random_state=state)
@@ -63,21 +64,24 @@ def _export(trees: list[Any]) -> Iterator[Forest]:
         return np.concatenate([getattr(tree, name) for tree in trees])
 
     sizes = [tree.node_count for tree in trees]
-    roots, left = np.cumsum([0, *sizes[:-1]]), joined("children_left")
-    is_leaf, own, offset = left < 0, np.arange(len(left)), np.repeat(roots, sizes)
+    roots = np.cumsum([0, *sizes[:-1]])
+    left = joined("children_left")
+    is_leaf = left < 0
+    own = np.arange(len(left))
+    offset = np.repeat(roots, sizes)
     children = (np.where(is_leaf, own, side + offset) for side in (left, joined("children_right")))
     splits = np.column_stack(
         [np.maximum(joined("feature"), 0), *children, np.maximum(is_leaf.cumsum() - 1, 0)]
     )
-    splits, thresholds = splits.astype(np.uint32), just_above(joined("threshold"))
-    means, counts = (
-        joined("value")[:, :, 0].astype(np.float32),
-        joined("n_node_samples").astype(np.float32),
-    )
+    splits = splits.astype(np.uint32)
+    thresholds = just_above(joined("threshold"))
+    means = joined("value")[:, :, 0].astype(np.float32)
+    counts = joined("n_node_samples").astype(np.float32)
     for shrinkage in _SHRINKAGES:
         values, level = means.copy(), roots
         while shrinkage and len(level := level[~is_leaf[level]]):
-            parents, level = np.tile(level, 2), splits[level, 1:3].T.ravel()
+            parents = np.tile(level, 2)
+            level = splits[level, 1:3].T.ravel()
             kept = counts[parents, None] / (counts[parents, None] + shrinkage)
             values[level] = values[parents] + kept * (means[level] - means[parents])
         yield Forest(splits, thresholds, values[is_leaf] / len(trees), roots.astype(np.uint32))

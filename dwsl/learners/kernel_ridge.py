@@ -110,8 +110,10 @@ def _try(
     metric: np.ndarray,
     smooth: float,
 ) -> _Trial:
-    mapped, root = E @ metric.astype(np.float32), np.sqrt(weight)[:, None]
-    distances, targets = _distances(mapped, mapped[rows]), residual * root
+    mapped = E @ metric.astype(np.float32)
+    root = np.sqrt(weight)[:, None]
+    distances = _distances(mapped, mapped[rows])
+    targets = residual * root
     K = _kernel(distances, smooth)
     whiten = np.linalg.inv(_cholesky(_prior(mapped[rows], smooth))).T
     features = (K * root) @ whiten.astype(np.float32)

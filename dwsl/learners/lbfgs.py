@@ -69,7 +69,10 @@ def minimise(
         if measured:
             precondition = measured
             history.clear()
-        point, gain, loss, gradient = point + moved, loss - new_loss, new_loss, new_gradient
+        point = point + moved
+        gain = loss - new_loss
+        loss = new_loss
+        gradient = new_gradient
 
 
 def _direction(

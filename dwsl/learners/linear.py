@@ -110,10 +110,8 @@ def _block_sums(
     if curvature is None:
         return sums
     # Rows near a boundary hold nearly all the curvature, so rows are drawn by their doubt.
-    rng, chance = (
-        np.random.default_rng(span.start),
-        np.minimum(examples.weight * min(rate, 1e30), 1),
-    )
+    rng = np.random.default_rng(span.start)
+    chance = np.minimum(examples.weight * min(rate, 1e30), 1)
     chance = chance if np.isinf(rate) else np.minimum(chance, _MOST_LOOKED_AT)
     rows = np.flatnonzero(rng.random(len(chance), np.float32) < chance)
     seen = replace(examples.take(rows), weight=examples.weight[rows] / chance[rows])
@@ -157,8 +155,10 @@ class LinearLearner:
 def ridge_learner(fold: Fold) -> list[Candidate]:
     """Linear least squares."""
     train = fold.train
-    weight, values = train.weight.astype(np.float64), train.values
-    mean, level = weight @ train.Z / weight.sum(), weight @ values / weight.sum()
+    weight = train.weight.astype(np.float64)
+    values = train.values
+    mean = weight @ train.Z / weight.sum()
+    level = weight @ values / weight.sum()
     scaled = (train.Z - mean) * np.sqrt(weight)[:, None]
     spectrum, basis = np.linalg.eigh(scaled.T @ scaled)
     sides = basis.T @ (scaled.T @ ((values - level) * np.sqrt(weight)[:, None]))

@@ -65,8 +65,10 @@ class Adam:
         self, pieces: Blocks, like: Examples, valid: Examples, replicas: int, seed: int
     ) -> Trained:
         """``pieces`` come from ``shuffled``. ``like`` is a sample with the whole weight."""
-        rng, replicas = np.random.default_rng(seed), min(replicas, _MOST_REPLICAS)
-        order, stats = _endless_order(len(pieces.sizes), rng), _Scale.of(like, pieces.n_rows)
+        rng = np.random.default_rng(seed)
+        replicas = min(replicas, _MOST_REPLICAS)
+        order = _endless_order(len(pieces.sizes), rng)
+        stats = _Scale.of(like, pieces.n_rows)
         loss, outputs = like.loss, like.outputs
 
         def run(
@@ -104,10 +106,8 @@ class Adam:
         rng: np.random.Generator,
     ) -> Trained:
         weights = Network.glorot(self.sizes, rng).parameters
-        state, rate = (
-            _State(np.stack([weights, weights, 0 * weights, 0 * weights])),
-            self.learning_rate,
-        )
+        state = _State(np.stack([weights, weights, 0 * weights, 0 * weights]))
+        rate = self.learning_rate
         best, least, improved_at, checked_at, seen, cuts = weights, np.inf, 0, 0, 0, 0
         for number in count():
             state, rows = one_round(state, rate, number)
@@ -132,8 +132,11 @@ class Adam:
         self, shard: Examples, state: _State, rate: float, whole: Examples | _Scale, seed: object
     ) -> _State:
         rng = np.random.default_rng([state.steps, *np.ravel(seed)])  # type: ignore[call-overload]
-        vectors, steps, dropout = state.vectors.copy(), state.steps, Dropout(self.dropout, rng)
-        network, order = Network(self.sizes, vectors[0]), rng.permutation(len(shard))
+        vectors = state.vectors.copy()
+        steps = state.steps
+        dropout = Dropout(self.dropout, rng)
+        network = Network(self.sizes, vectors[0])
+        order = rng.permutation(len(shard))
         penalties = network.penalties(self.l2 / whole.total_weight)
         batch = int(np.clip(len(whole) // _FEWEST_ROUND_STEPS, 16, 256))
         for rows in np.array_split(order, max(1, len(order) // batch)):
@@ -165,7 +168,8 @@ class _Scale:
 
 def split_validation(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Examples]:
     """A tenth is held out. With very few rows none can be spared, and they validate themselves."""
-    order, held = rng.permutation(len(examples)), min(len(examples) // 10, 5000)
+    order = rng.permutation(len(examples))
+    held = min(len(examples) // 10, 5000)
     if held < 10:
         return examples, examples
     return examples.take(order[held:]), examples.take(order[:held])

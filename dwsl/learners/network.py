@@ -37,7 +37,8 @@ class Network:
         """Views of the parameters."""
         layers, first = [], 0
         for inputs, outputs in pairwise(self.sizes):
-            middle, last = first + inputs * outputs, first + (inputs + 1) * outputs
+            middle = first + inputs * outputs
+            last = first + (inputs + 1) * outputs
             layers.append(
                 (
                     self.parameters[first:middle].reshape(outputs, inputs),
@@ -82,7 +83,8 @@ class Network:
     ) -> tuple[float, np.ndarray]:
         """Weighted sums over the examples. Products are in float32, and long sums are not."""
         single = Network(self.sizes, self.parameters.astype(np.float32, copy=False))
-        gradient, total = Network(self.sizes, np.zeros_like(self.parameters)), 0.0
+        gradient = Network(self.sizes, np.zeros_like(self.parameters))
+        total = 0.0
         for stretch in examples.stretches(self.stretch_rows(examples.Z)):
             *inputs, slope = single.activations(stretch.Z, dropout)
             total += stretch.loss_and_gradient(slope)

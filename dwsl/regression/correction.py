@@ -48,10 +48,8 @@ def fit_correction(
     """The correction, if it helps; the held-out predictions after it; and what was chosen."""
     if len(examples) < 4 * _LABELS_PER_CLUSTER:
         return None, held_out, {"step": 0.0}
-    embedding, others = (
-        _main_directions(metric, examples.Z[:: 1 + len(examples) // 5000]),
-        unlabelled[:: 1 + len(unlabelled) // _MOST_UNLABELLED_ROWS],
-    )
+    embedding = _main_directions(metric, examples.Z[:: 1 + len(examples) // 5000])
+    others = unlabelled[:: 1 + len(unlabelled) // _MOST_UNLABELLED_ROWS]
     points = np.concatenate(
         [_points(embedding, examples.Z, held_out), _points(embedding, others, guide(others))]
     )

@@ -48,7 +48,8 @@ class ErrorBars:
     ) -> ErrorBars:
         """Maximum likelihood on held-out predictions. ``signs`` is signs x rows."""
         typical = np.log(error_variance(prediction, labels, weight)) / 2
-        bars, weight = cls(np.append(typical, np.zeros(len(signs))), _PRIOR), weight / weight.mean()
+        bars = cls(np.append(typical, np.zeros(len(signs))), _PRIOR)
+        weight = weight / weight.mean()
         for _ in range(2):
             bars = bars._with_best_slopes(prediction, signs, labels, weight)
             for _ in range(_EM_STEPS):
@@ -107,10 +108,8 @@ class ErrorBars:
         _, means, variances = self.mixture[:, :, None]
         # The constant is free, but held near its start so that very noisy labels cannot drive it to
         # 0.
-        centre, precision = (
-            np.append(self.slopes[0], 0 * self.slopes[1:]),
-            np.append(1, np.full(len(signs), _SLOPE_STD**-2)),
-        )
+        centre = np.append(self.slopes[0], 0 * self.slopes[1:])
+        precision = np.append(1, np.full(len(signs), _SLOPE_STD**-2))
 
         def loss(slopes: np.ndarray) -> tuple[float, np.ndarray]:
             found, first, second = self._moments(

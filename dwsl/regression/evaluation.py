@@ -17,7 +17,9 @@ def evaluate(
     weight: np.ndarray,
     rows: np.ndarray,
 ) -> dict[str, Any]:
-    (prediction, scale), labels, weight = forecast[:, rows], labels.take(rows), weight[rows]
+    prediction, scale = forecast[:, rows]
+    labels = labels.take(rows)
+    weight = weight[rows]
     readings = model.readings(labels).expected_at(prediction)
     found = model.bars.posterior(prediction, scale, readings)
     squares = found.mean_square(prediction)
@@ -52,7 +54,8 @@ def diagnose(
     readings = model.readings(labels)
     quality = model.bars.p_values(forecast[0], forecast[1], readings)
     rows, is_random = diagnostic_rows(quality, seed)
-    labels, held_out = labels.take(rows), model.columns(forecast[:, rows])
+    labels = labels.take(rows)
+    held_out = model.columns(forecast[:, rows])
     return {
         "row": labels.rows,
         "is_random": is_random,

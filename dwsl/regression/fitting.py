@@ -68,7 +68,9 @@ class RegressorFit:
 
     @cached_property
     def results(self) -> Results:
-        features, held, k = self._features, [fit.held_out for fit in self.fits], len(self.fits)
+        features = self._features
+        held = [fit.held_out for fit in self.fits]
+        k = len(self.fits)
         blocks = features.map(
             self.model.fitted_rows, self._targets.blocks, features.spans, held=held
         )

@@ -86,7 +86,8 @@ class TargetModel:
 
     def forecast(self, Z: np.ndarray) -> np.ndarray:
         """The prediction and the scale of its error, 2 x rows, in standard units."""
-        (prediction, members), distance = self.predictor(Z), self.support.distance(Z)
+        prediction, members = self.predictor(Z)
+        distance = self.support.distance(Z)
         raw = Signs.raw(
             prediction, members, self.local_error(Z)[:, 0], distance / self.support.typical
         )
@@ -95,10 +96,8 @@ class TargetModel:
         return np.stack([prediction, np.hypot(self.bars.scale(self.signs(raw)), beyond)])
 
     def columns(self, forecast: np.ndarray, coverage: float = COVERAGE) -> Columns:
-        (prediction, scale), ends = (
-            forecast,
-            self._usual_interval if coverage == COVERAGE else self.bars.interval(coverage),
-        )
+        prediction, scale = forecast
+        ends = self._usual_interval if coverage == COVERAGE else self.bars.interval(coverage)
         lower, upper = np.clip(prediction + ends[:, None] * scale, *self.predictor.bounds)
         return self._in_units(prediction, scale * self.bars.root_mean_square, lower, upper)
 
@@ -107,7 +106,8 @@ class TargetModel:
         readings = self.readings(labels)
         found = self.bars.posterior(*forecast, readings)  # type: ignore[call-arg]
         std = np.sqrt(found.mean_square(found.mean))
-        reach, is_sharp = special.ndtri((1 + COVERAGE) / 2) * std, readings.variance == 0
+        reach = special.ndtri((1 + COVERAGE) / 2) * std
+        is_sharp = readings.variance == 0
         low, high = self.predictor.bounds
         low = np.where(is_sharp, np.fmax(readings.lower, np.fmin(low, readings.upper)), low)
         high = np.where(is_sharp, np.fmin(readings.upper, np.fmax(high, readings.lower)), high)

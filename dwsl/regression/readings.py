@@ -44,7 +44,8 @@ class Readings(RowFields):
         """The log-likelihood, and the truth's posterior mean and variance. Rows come last."""
         total = variance + self.variance
         root, gain = np.sqrt(total), variance / total
-        z, narrowing = (self.value - mean) / root, np.ones_like(total)
+        z = (self.value - mean) / root
+        narrowing = np.ones_like(total)
         log_likelihood = -0.5 * z * z - np.log(root) - _LOG_ROOT_TWO_PI
         if len(rows := self.limited):
             ends = (
@@ -97,10 +98,8 @@ class Readings(RowFields):
         noisy = np.flatnonzero(self.variance > 0)
         if len(noisy) < 20 or not np.ptp(self.value[noisy]):
             return noisy[:0]
-        rank, log_std = (
-            stats.zscore(stats.rankdata(self.value[noisy])),
-            np.log(self.variance[noisy]) / 2,
-        )
+        rank = stats.zscore(stats.rankdata(self.value[noisy]))
+        log_std = np.log(self.variance[noisy]) / 2
         least = max(0.1, 3.5 / np.sqrt(len(noisy))) * log_std.std() + 1e-6
         return noisy if abs(rank @ log_std / len(noisy)) > least else noisy[:0]
 

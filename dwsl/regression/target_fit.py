@@ -79,7 +79,8 @@ class TargetFit:
         """Settles the raters, a value for each limit, and the model error in the weights."""
         self._raters: Raters | None = None
         self._readings = readings = Readings.of(self._labels, *self._units, None)
-        self._values, self._error_variance = readings.value.copy(), _FIRST_ERROR_VARIANCE
+        self._values = readings.value.copy()
+        self._error_variance = _FIRST_ERROR_VARIANCE
         if answer_counts:
             self._fit_raters(answer_counts, np.zeros(len(self._Z)))
             self._fit_raters(answer_counts, self._pilot(np.arange(len(self._Z))))
@@ -97,7 +98,8 @@ class TargetFit:
                 ]
 
     def _fit_raters(self, answer_counts: dict[Any, int], prediction: np.ndarray) -> None:
-        (centre, scale), totals = self._units, np.array(list(answer_counts.values()))
+        centre, scale = self._units
+        totals = np.array(list(answer_counts.values()))
         self._raters = Raters.fit(
             tuple(answer_counts), totals, self._labels.answers, centre + scale * prediction
         )
@@ -136,10 +138,8 @@ class TargetFit:
     ) -> tuple[Predictor, np.ndarray, np.ndarray]:
         examples, kernel = self._examples(), fits[0].member.folds[0]
         weights = blend_weights([fit.held_out for fit in fits], examples.values, examples.weight)
-        kept, weights = (
-            [fit for fit, weight in zip(fits, weights, strict=True) if weight],
-            weights[weights > 0],
-        )
+        kept = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
+        weights = weights[weights > 0]
         members = np.array([fit.held_out[:, 0] for fit in kept], np.float64)
         guide = Predictor(tuple(fit.member for fit in kept), weights, None, self._bounds())
         metric = kernel.embedding if isinstance(kernel, KernelRidge) else self._space
@@ -171,15 +171,18 @@ class TargetFit:
             return np.array(
                 [-np.inf, values.max() if skew and not len(readings.limited) else np.inf]
             )
-        floor, zero = min([values.min(), *readings.lower[readings.limited]]), -centre / scale
+        floor = min([values.min(), *readings.lower[readings.limited]])
+        zero = -centre / scale
         # Under a detection limit the floor is unknown, but a positive target stays positive.
         return np.array([max(floor, zero) if values.min() > zero else floor, np.inf])
 
     def _calibrate(
         self, predictor: Predictor, held_out: np.ndarray, members: np.ndarray
     ) -> tuple[TargetModel, HeldOut]:
-        rows, support = self._some(_CALIBRATION_ROWS), Support.of(self._Z, self._seed)
-        readings, weight = self._readings.take(rows).expected_at(held_out[rows]), self._weight[rows]
+        rows = self._some(_CALIBRATION_ROWS)
+        support = Support.of(self._Z, self._seed)
+        readings = self._readings.take(rows).expected_at(held_out[rows])
+        weight = self._weight[rows]
         fit = self._fit_local_error(rows, held_out[rows], readings)
         local = fit.member(self._Z)[:, 0] if len(rows) < len(self._Z) else np.empty(len(rows))
         local[rows] = fit.held_out[:, 0]

@@ -16,7 +16,8 @@ Cells = dict[str, Any]
 
 
 def accuracy(model: Any, target: int, name: str) -> Iterator[str]:
-    found, is_classifier = plot.evaluation_of(model, target), hasattr(model, "classes_")
+    found = plot.evaluation_of(model, target)
+    is_classifier = hasattr(model, "classes_")
     number = "{:.1%}".format if is_classifier else shown
     low, high = map(number, found["interval"])
     yield element("h2", f"Estimated error{name}")

@@ -74,7 +74,8 @@ class Annotators:
     def refitted(self, given: Answers, belief: np.ndarray) -> Annotators:
         """The M step of EM. ``belief`` is rows x classes, and a row's weight is its sum."""
         counts = tally(self._cells(given), belief, self.answers.size, given.row)
-        counts, matrix = counts.reshape(self.matrix.shape), self.matrix.copy()
+        counts = counts.reshape(self.matrix.shape)
+        matrix = self.matrix.copy()
         mass = belief.sum(axis=0) + 1
         if (people := ~self.is_rule).any():
             matrix[people] = _people(counts[people])

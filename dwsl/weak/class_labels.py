@@ -173,10 +173,8 @@ class _Reader:
             rows, observed = np.arange(len(span)), codes >= 0
         else:
             lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-            rows, observed = (
-                np.repeat(np.arange(len(span)), lengths),
-                lists.is_valid().to_numpy().copy(),
-            )
+            rows = np.repeat(np.arange(len(span)), lengths)
+            observed = lists.is_valid().to_numpy().copy()
             observed[rows[(codes < 0) & (lengths[rows] == 1)]] = False
         if self.form == "sets":
             sets = np.zeros((len(span), len(self.labels)), bool)
@@ -197,7 +195,8 @@ class _Reader:
         values = np.where(observed[:, None], values, 1 / values.shape[1])
         totals = values.sum(axis=1, dtype=np.float64)
         if self.form == "soft":
-            bad, problem = abs(totals - 1) > _SUM_TOLERANCE, "probabilities must sum to 1"
+            bad = abs(totals - 1) > _SUM_TOLERANCE
+            problem = "probabilities must sum to 1"
         else:
             bad = ~((values >= 0).all(axis=1) & (totals > 0) & (totals < np.inf))
             problem = "likelihoods must be finite and not negative, and all 0 is impossible"

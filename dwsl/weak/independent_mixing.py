@@ -62,7 +62,8 @@ class IndependentMixing(Mixing):
         top = self._by_size.max(axis=0)
         possible = np.isfinite(top)
         inside, outside = np.exp(self._by_size - np.where(possible, top, 0))
-        mean, gap = (sizes * inside + (c - sizes) * outside) / c, inside - outside
+        mean = (sizes * inside + (c - sizes) * outside) / c
+        gap = inside - outside
         log_scale = -np.log(np.where(possible, mean, 1)) if weighted else top  # Of W M.
         log_mass = -special.betaln(sizes + 1, c - sizes + 1) - np.log(c + 1) + top + log_scale
         along = special.logsumexp(log_mass, b=c * mean**2)

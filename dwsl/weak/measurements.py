@@ -134,10 +134,8 @@ def read_block(
     refuse(np.isinf(value), "y has an infinite value")
     lower = upper = np.broadcast_to(np.nan, value.shape)
     if parts.keys() & {"lower", "upper"}:
-        lower, upper = (
-            np.fmax(parts.get("lower", lower), -np.inf),
-            np.fmin(parts.get("upper", upper), np.inf),
-        )
+        lower = np.fmax(parts.get("lower", lower), -np.inf)
+        upper = np.fmin(parts.get("upper", upper), np.inf)
         refuse(lower > upper, "the lower limit is above the upper one")
         refuse((value < lower) | (value > upper), "y lies outside its own limits")
         value, lower, upper = _resolve_limits(value, lower, upper)
@@ -165,7 +163,8 @@ def _resolve_limits(
     value: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """A value inside its limits stands. One that only repeats a limit does not."""
-    has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
+    has_lower = np.isfinite(lower)
+    has_upper = np.isfinite(upper)
     is_measured = (lower < value) & (value < upper)
     is_limited = (has_lower | has_upper) & ~is_measured
     middle = (np.where(has_lower, lower, 0) + np.where(has_upper, upper, 0)) / (

@@ -84,7 +84,8 @@ class Mixing(ABC):
         if self.allows_every_label():
             return
         if (impossible := np.isneginf(self.log_likelihood_of(given)).all(axis=1)).any():
-            label, names = given[impossible.argmax()], as_array(self.label_names)
+            label = given[impossible.argmax()]
+            names = as_array(self.label_names)
             shown = (
                 set(names[label].tolist()) or "{}"
                 if self.takes_sets

@@ -33,7 +33,8 @@ def noise_from_counts(given: np.ndarray, belief: np.ndarray, classes: tuple[Any,
         return MatrixMixing(shrunk(counts, even_noise(counts)), classes=classes)
     hits = np.einsum("ij,ij->", belief, given)
     others = belief.sum(axis=1) @ given.sum(axis=1) - hits
-    alpha, beta = (hits + 0.5) / (total + 1), (others + 0.5) / ((c - 1) * total + 1)
+    alpha = (hits + 0.5) / (total + 1)
+    beta = (others + 0.5) / ((c - 1) * total + 1)
     return IndependentMixing(c, float(alpha), float(beta), classes=classes)
 
 
@@ -58,7 +59,8 @@ def shrunk(counts: np.ndarray, towards: np.ndarray) -> np.ndarray:
     """Columns of probabilities under a Dirichlet prior, whose strength the counts choose."""
     totals = counts.sum(axis=-2, keepdims=True)
     seen = counts > 0.01
-    prior, observed = np.broadcast_to(towards, counts.shape)[seen], counts[seen]
+    prior = np.broadcast_to(towards, counts.shape)[seen]
+    observed = counts[seen]
     strengths = _STRENGTHS[:, None]
     evidence = special.betaln(strengths, totals.ravel() + 1e-9).sum(axis=1)
     evidence -= special.betaln(strengths * prior, observed).sum(axis=1)

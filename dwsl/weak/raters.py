@@ -29,14 +29,16 @@ class Raters:
     ) -> Raters:
         """By EM. ``prediction`` did not see the row's answers, and is the prior for its truth."""
         who, size = given.annotator, len(names)
-        counts, offset = np.bincount(who, minlength=size), given.label - prediction[given.row]
+        counts = np.bincount(who, minlength=size)
+        offset = given.label - prediction[given.row]
         least = 1e-8 * np.var(given.label) + 1e-100
         spread = pooled = bias_variance = np.mean(offset**2) / 2 + least
         bias, variance = np.zeros(size), np.full(size, pooled)
         for _ in range(_EM_STEPS):
             doubt = 1 / (1 / spread + given.sums(1 / variance[who]))
             truth = doubt * given.sums((offset - bias[who]) / variance[who])
-            gap, precision = offset - truth[given.row], counts / variance + 1 / bias_variance
+            gap = offset - truth[given.row]
+            precision = counts / variance + 1 / bias_variance
             bias = np.bincount(who, gap, size) / variance / precision
             squares = np.bincount(who, (gap - bias[who]) ** 2 + doubt[given.row], size)
             pooled = np.exp(np.average(np.log(variance), weights=np.minimum(counts, 10)))

@@ -26,7 +26,8 @@ def parse_labels(block: Any, name: str, span: range) -> dict[str, np.ndarray]:
     if isinstance(block, np.ndarray) and block.dtype.kind in "fiubc":
         return {"value": as_floats(block, name, span)}
     columns = [_parse(as_cells(cells), name, span) for cells in columns_of(block)]
-    found, blank = {part for column in columns for part in column}, np.full(len(span), np.nan)
+    found = {part for column in columns for part in column}
+    blank = np.full(len(span), np.nan)
     return {
         part: np.column_stack([column.get(part, blank) for column in columns]) for part in found
     }
@@ -36,7 +37,8 @@ def _parse(cells: Any, name: str, span: range) -> dict[str, np.ndarray]:
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return {"value": pc.cast(cells, pa.float64(), safe=False).to_numpy()}
     text = number_spelling(tidy(cells)).combine_chunks()
-    parts, unread = {"value": np.full(len(text), np.nan)}, text.is_valid()
+    parts = {"value": np.full(len(text), np.nan)}
+    unread = text.is_valid()
     for form in _FORMS:
         matches = pc.extract_regex(text, f"^{form}$")
         unread = pc.and_(unread, matches.is_null())
