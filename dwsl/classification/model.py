@@ -12,8 +12,8 @@ from dwsl.classification.committee import Committee
 from dwsl.classification.supervision import Supervision
 from dwsl.features.scan import Scaler
 from dwsl.features.support import Support
-from dwsl.learners.committee import softmax
-from dwsl.learners.examples import standardised
+from dwsl.kernels.probabilities import reweighted, softmax_into, winners
+from dwsl.learners.examples import Standardised
 from dwsl.learners.network import Network
 from dwsl.learners.sampling import places
 from dwsl.weak.annotators import Annotators
@@ -22,7 +22,8 @@ from dwsl.weak.independent_mixing import IndependentMixing
 from dwsl.weak.matrix_mixing import MatrixMixing
 from dwsl.weak.vocabulary import as_array
 
-_STRETCH_ROWS = 8192
+_STRETCH_VALUES = 2**17
+_FEWEST_STRETCH_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -38,25 +39,29 @@ class ClassifierModel:
     def class_array(self) -> np.ndarray:
         return as_array(self.classes)
 
-    def probabilities(self, X: Any, predictor: Any = None) -> np.ndarray:
-        """Of the true class, before ``shift``."""
-        out = np.empty((X.shape[0], len(self.classes)))
-        for first in range(0, len(out), _STRETCH_ROWS):
-            rows = slice(first, first + _STRETCH_ROWS)
-            logits = (predictor or self.predictor)(standardised(X[rows], self.scaler))
-            out[rows] = softmax(logits.astype(np.float64, copy=False))
-        return out
-
     def predict(self, X: Any) -> dict[str, np.ndarray]:
-        return self.decide(self.probabilities(X))
+        probabilities = np.empty((X.shape[0], len(self.classes)))
+        self.fill(probabilities, X, np.arange(X.shape[0]), self.predictor)
+        return self.decide(probabilities)
+
+    def fill(self, probabilities: np.ndarray, X: Any, rows: np.ndarray, predictor: Any) -> None:
+        """With those of the true class on ``rows``, before ``shift``."""
+        Z = Standardised(X, rows, self.scaler)
+        length = max(_STRETCH_VALUES // X.shape[1], _FEWEST_STRETCH_ROWS)
+        for first in range(0, len(rows), length):
+            stretch = slice(first, first + length)
+            logits = np.ascontiguousarray(predictor(Z[stretch]), np.float32)
+            softmax_into(logits, rows[stretch], probabilities)
 
     def decide(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         if self.shift.any():
-            probabilities = softmax(np.log(np.maximum(probabilities, 1e-300)) + self.shift)
-        winner = probabilities.argmax(axis=1)
-        confidence = np.take_along_axis(probabilities, winner[:, None], axis=1)[:, 0]
+            factors = np.exp(self.shift - self.shift.max())[None]
+            probabilities = reweighted(
+                probabilities, factors, np.zeros(len(probabilities), np.int32)
+            )
+        winner, confidence = winners(probabilities)
         return {
-            "prediction": self.class_array[winner],
+            "prediction": self.class_array.take(winner),
             "confidence": confidence,
             "proba": probabilities,
         }
@@ -79,21 +84,30 @@ def fitted_rows(
     supervision: Supervision,
     held: HeldOut,
 ) -> dict[str, np.ndarray]:
-    best = model.probabilities(X)
-    held_out = best.copy()
-    if held.others:
-        held_out[labels.rows] = model.probabilities(X[labels.rows], held.others)
-    part, rows = places(held.rows, span)
-    held_out[rows] = held.probabilities[part]
-    quality = np.full(len(best), np.nan)
-    best[labels.rows], quality[labels.rows] = judge(labels, held_out[labels.rows], supervision)
-    decided = model.decide(best)
+    probabilities = _held_out_probabilities(X, labels, span, model, held)
+    held_out = model.decide(probabilities)["prediction"]
+    if len(labels.rows) == len(span):
+        probabilities, quality = judge(labels, probabilities, supervision)
+    else:
+        quality = np.full(len(span), np.nan)
+        judged = judge(labels, probabilities.take(labels.rows, axis=0), supervision)
+        probabilities[labels.rows], quality[labels.rows] = judged
+    decided = model.decide(probabilities)
     proba = decided.pop("proba")
-    return decided | {
-        "held_out": model.decide(held_out)["prediction"],
-        "label_quality": quality,
-        "proba": proba,
-    }
+    return decided | {"held_out": held_out, "label_quality": quality, "proba": proba}
+
+
+def _held_out_probabilities(
+    X: Any, labels: WeakLabels, span: range, model: ClassifierModel, held: HeldOut
+) -> np.ndarray:
+    probabilities = np.empty((len(span), len(model.classes)))
+    part, sampled = places(held.rows, span)
+    seen = labels.rows if held.others else sampled
+    model.fill(probabilities, X, np.delete(np.arange(len(span)), seen), model.predictor)
+    if held.others:
+        model.fill(probabilities, X, seen, held.others)
+    probabilities[sampled] = held.probabilities[part]
+    return probabilities
 
 
 def judge(
@@ -105,7 +119,10 @@ def judge(
     """
     posterior = supervision.posterior(labels, held_out)
     is_trusted = labels.is_trusted()
-    belief = posterior if supervision.noise else np.where(is_trusted[:, None], posterior, held_out)
-    quality = np.minimum(np.einsum("ij,ij->i", belief, supervision.claimed(labels)), 1)
+    belief = posterior if supervision.noise else held_out
+    if not supervision.noise and is_trusted.any():
+        belief = np.where(is_trusted[:, None], posterior, held_out)
+    quality = supervision.claimed_share(labels, belief)
     has_label = labels.given.counts > 0 if supervision.form == "votes" else labels.observed
-    return posterior, np.where(has_label, quality, np.where(is_trusted, 1, np.nan))
+    quality[~has_label] = np.where(is_trusted[~has_label], 1, np.nan)
+    return posterior, quality

@@ -74,6 +74,7 @@ def _from_agreement(sample: Sample, supervision: Supervision) -> Supervision:
     """
     for _ in range(1 if supervision.has_rules else 3):
         annotators: Any = supervision.noise
-        belief = supervision.posterior(sample.labels, annotators.prior.astype(np.float32))
+        prior = np.tile(annotators.prior, (len(sample.weight), 1))
+        belief = supervision.posterior(sample.labels, prior)
         supervision = with_noise_from(supervision, sample.labels, belief * sample.weight[:, None])
     return supervision

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy import special
 from dwsl.engine.rows import slice_rows
 from dwsl.errors import InputError
 from dwsl.kernels.losses import FIXED, FORWARD, OPTIMISTIC
-from dwsl.learners.committee import softmax
+from dwsl.kernels.probabilities import reweighted
 from dwsl.learners.examples import Examples, Loss
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
@@ -85,6 +85,10 @@ class Supervision:
     def has_rules(self) -> bool:
         return isinstance(self.noise, Annotators) and bool(self.noise.is_rule.any())
 
+    @property
+    def _names_one_class(self) -> bool:
+        return self.form == "single" and not getattr(self.noise, "labels", None)
+
     def examples(self, Z: Any, labels: WeakLabels, weight: np.ndarray | None = None) -> Examples:
         """A trusted label replaces the weak one."""
         weight = labels.weight if weight is None else weight
@@ -95,38 +99,39 @@ class Supervision:
         table = self._label_table(distinct)
         if not (says := self.says_something(labels)).all():
             weight = weight * (says | labels.is_trusted())
-        if labels.trusted is not None:
-            certain = _certain(self.n_classes, self.method == "forward")
-            index = np.where(labels.trusted >= 0, len(table) + labels.trusted, index).astype(
-                np.int32
-            )
-            table = np.concatenate([table, certain])
+        table, index = _with_trusted(table, index, labels, in_logs=self.method == "forward")
         return Examples(Z, np.ascontiguousarray(table, np.float32), index, weight, self.loss)
 
-    def log_likelihood(self, labels: WeakLabels, with_trusted: bool = True) -> np.ndarray:
+    def log_likelihood(self, labels: WeakLabels) -> np.ndarray:
         """Rows x classes, up to a constant for each row. With no noise model, labels are right."""
-        distinct, index = self._distinct(labels)
-        table = np.vstack([self._log_likelihood(distinct), np.zeros(self.n_classes, np.float32)])
-        logs = table.take(np.where(labels.observed, index, -1), axis=0)
-        if with_trusted and len(rows := np.flatnonzero(labels.is_trusted())):
-            logs[rows] = _certain(self.n_classes, True)[np.asarray(labels.trusted)[rows]]
-        return logs
+        table, index = self._likelihood_table(labels)
+        return table.take(index, axis=0)
 
     def posterior(self, labels: WeakLabels, probabilities: np.ndarray) -> np.ndarray:
-        return softmax(np.log(np.maximum(probabilities, 1e-30)) + self.log_likelihood(labels))
+        table, index = self._likelihood_table(labels)
+        factors = np.exp(table, dtype=np.float64)
+        return reweighted(np.ascontiguousarray(probabilities, np.float64), factors, index)
 
     def claimed(self, labels: WeakLabels) -> np.ndarray:
         """Rows x classes: the classes that each row's weak label names, or names most."""
         if self.form == "sets":
             return labels.given
-        if self.form == "single" and not getattr(self.noise, "labels", None):
+        if self._names_one_class:
             return labels.given[:, None] == np.arange(self.n_classes)
         support = (
             self._as_given(labels.given)
             if self.form == "votes"
-            else self.log_likelihood(labels, False)
+            else self.log_likelihood(replace(labels, trusted=None))
         )
         return support >= support.max(axis=1, keepdims=True) - 1e-6
+
+    def claimed_share(self, labels: WeakLabels, probabilities: np.ndarray) -> np.ndarray:
+        """Each row's probability of its claimed classes."""
+        if self._names_one_class:
+            cells = np.arange(0, probabilities.size, self.n_classes) + labels.given
+            return probabilities.take(cells).astype(np.float64, copy=False)
+        claimed = self.claimed(labels)
+        return np.minimum(np.einsum("ij,ij->i", probabilities, claimed, dtype=np.float64), 1)
 
     def says_something(self, labels: WeakLabels) -> np.ndarray:
         if self.form == "votes" and not self.has_rules:
@@ -137,6 +142,14 @@ class Supervision:
         ):  # Equation 8 has no value for a full set.
             return labels.observed & ~labels.given.all(axis=1)
         return labels.observed
+
+    def _likelihood_table(self, labels: WeakLabels) -> tuple[np.ndarray, np.ndarray]:
+        distinct, index = self._distinct(labels)
+        table = self._log_likelihood(distinct)
+        if not labels.observed.all():
+            index = np.where(labels.observed, index, np.int32(len(table)))
+            table = np.pad(table, ((0, 1), (0, 0)))
+        return _with_trusted(table, index, labels, in_logs=True)
 
     def _distinct(self, labels: WeakLabels) -> tuple[Any, np.ndarray]:
         """The labels that occur, once each where that saves work, and each row's place."""
@@ -193,9 +206,16 @@ class Supervision:
         return np.maximum(logs - logs.max(axis=0), _RULED_OUT).T.astype(np.float32, order="C")
 
 
-def _certain(n_classes: int, in_logs: bool) -> np.ndarray:
-    identity = np.eye(n_classes, dtype=np.float32)
-    return (1 - identity) * _RULED_OUT if in_logs else identity
+def _with_trusted(
+    table: np.ndarray, index: np.ndarray, labels: WeakLabels, in_logs: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """A table of labels and each row's place in it, with trusted rows sent to certain labels."""
+    if labels.trusted is None:
+        return table, index
+    identity = np.eye(table.shape[1], dtype=np.float32)
+    certain = (1 - identity) * _RULED_OUT if in_logs else identity
+    index = np.where(labels.trusted >= 0, len(table) + labels.trusted, index)
+    return np.concatenate([table, certain]), index.astype(np.int32)
 
 
 def _set_numbers(sets: np.ndarray) -> np.ndarray:

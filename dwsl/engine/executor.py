@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import dask
 import dask.threaded
 from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph
 from dask.system import CPU_COUNT
 
 from dwsl.engine import progress
@@ -24,6 +25,7 @@ WORKER_WAIT = "dwsl.worker-wait"  # In Dask's configuration: seconds to go on wi
 # Managed schedulers have about 2 GB of memory, and a solve holds several copies of its input.
 _MOST_BYTES_ON_SCHEDULER = 40e6
 _POLL_SECONDS = 0.25
+_MOST_AWAITED = 32
 
 
 def active_client() -> Any:
@@ -53,7 +55,9 @@ def compute(graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> li
 
 def submit(client: Any, graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> list[Any]:
     """Futures of ``keys``, once they have finished. A task's error is raised here."""
-    futures = client.get(graph, list(keys), sync=False)
+    # A plain dict would be hashed, data and all, to give it a name.
+    named = HighLevelGraph({"dwsl": graph}, {"dwsl": set()})
+    futures = client.get(named, list(keys), sync=False)
     try:
         _wait(client, futures, leaves)
     except BaseException:
@@ -68,13 +72,16 @@ def _wait(client: Any, futures: list[Any], leaves: Sequence[Any]) -> None:
 
     patience = dask.config.get(WORKER_WAIT, None)
     had_workers_at = time.monotonic()
+    pending = futures
     while True:
         with suppress(TimeoutError):
-            wait(futures, timeout=_POLL_SECONDS)
-        for future in futures:
+            # Waiting on all of them would cost a coroutine each, at every poll.
+            wait(pending[-_MOST_AWAITED:], timeout=_POLL_SECONDS)
+        pending = [future for future in pending if future.status != "finished"]
+        for future in pending:
             if future.status in ("error", "cancelled"):
                 future.result()
-        if all(future.status == "finished" for future in futures):
+        if not pending:
             return
         if progress.current_monitor() or patience:
             done, n_workers = client.run_on_scheduler(_status, leaves[0][0])

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from dwsl.kernels.jit import inlined
-from dwsl.kernels.simd import exponent, if_less, power_of_two, rounded, splat
+from dwsl.kernels.simd import LANES, exponent, if_less, load, power_of_two, rounded, splat, store
 
 _LN2 = 0.6931471805599453
 
@@ -34,3 +36,19 @@ def log(x: Any) -> Any:
     u = t * t
     series = splat(2) + u * (splat(2 / 3) + u * (splat(2 / 5) + u * splat(2 / 7)))
     return t * series + whole * splat(_LN2)
+
+
+@inlined
+def softmax_lanes(z: np.ndarray, out: np.ndarray) -> Any:
+    """Of a tile of classes x LANES. Returns the log of the sum of exponentials."""
+    top, total = load(z, 0), splat(0)
+    for k in range(1, len(z)):
+        top = maximum(top, load(z, k * LANES))
+    for k in range(len(z)):
+        value = exp(load(z, k * LANES) - top)
+        store(out, k * LANES, value)
+        total = total + value
+    share = splat(1) / total
+    for k in range(len(z)):
+        store(out, k * LANES, load(out, k * LANES) * share)
+    return top + log(total)

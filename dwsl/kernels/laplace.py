@@ -7,7 +7,7 @@ import numpy as np
 from dwsl.kernels.elementary import exp, log, maximum
 from dwsl.kernels.jit import inlined, kernel
 from dwsl.kernels.simd import LANES, if_less, load, splat, sqrt, store
-from dwsl.kernels.tiles import QUAD, quad_products, transpose_back, transpose_into
+from dwsl.kernels.tiles import QUAD, project_tile, quad_products, transpose_back, transpose_into
 
 
 @kernel
@@ -24,9 +24,7 @@ def warp_and_project(
             u = (load(tile, j * LANES) - splat(centre[j])) * splat(scale[j])
             size = log(maximum(u, splat(0) - u) + sqrt(u * u + splat(1)))
             store(tile, j * LANES, if_less(u, splat(0), splat(0) - size, size))
-        for q in range(len(quads)):
-            for k, product in enumerate(quad_products(tile, quads[q])):
-                store(projected, (QUAD * q + k) * LANES, product)
+        project_tile(tile, quads, projected)
         transpose_back(projected, start, out)
     return out
 

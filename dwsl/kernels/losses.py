@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dwsl.kernels.elementary import exp, log, maximum
+from dwsl.kernels.elementary import maximum, softmax_lanes
 from dwsl.kernels.jit import inlined, kernel
 from dwsl.kernels.simd import LANES, if_less, load, splat, store
 
@@ -48,7 +48,7 @@ def loss_and_gradient(
             lanes[lane], label = weight[row], np.uintp(index[row])
             for k in range(c):
                 v[k, lane] = table[label, k]
-        w, log_total = load(lanes, 0), _softmax(z, f)
+        w, log_total = load(lanes, 0), softmax_lanes(z, f)
         if rule == FORWARD:
             loss = _forward_loss(z, f, v, log_total)
         else:
@@ -88,22 +88,6 @@ def _copy(
 
 
 @inlined
-def _softmax(z: np.ndarray, out: np.ndarray) -> Any:
-    """Returns the log of the sum of exponentials."""
-    top, total = load(z, 0), splat(0)
-    for k in range(1, len(z)):
-        top = maximum(top, load(z, k * LANES))
-    for k in range(len(z)):
-        value = exp(load(z, k * LANES) - top)
-        store(out, k * LANES, value)
-        total = total + value
-    share = splat(1) / total
-    for k in range(len(z)):
-        store(out, k * LANES, load(out, k * LANES) * share)
-    return top + log(total)
-
-
-@inlined
 def _keep_best_candidate(z: np.ndarray, v: np.ndarray) -> None:
     best, winner = splat(-np.inf), splat(-1)
     for k in range(len(z)):
@@ -122,7 +106,7 @@ def _keep_best_candidate(z: np.ndarray, v: np.ndarray) -> None:
 def _forward_loss(z: np.ndarray, f: np.ndarray, v: np.ndarray, log_total: Any) -> Any:
     for k in range(len(z)):
         store(v, k * LANES, load(v, k * LANES) + (load(z, k * LANES) - log_total))
-    log_likelihood = _softmax(v, v)
+    log_likelihood = softmax_lanes(v, v)
     for k in range(len(z)):
         store(z, k * LANES, load(f, k * LANES) - load(v, k * LANES))
     return splat(0) - log_likelihood

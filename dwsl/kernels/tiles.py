@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.kernels.jit import inlined, kernel
-from dwsl.kernels.simd import LANES, load, splat
+from dwsl.kernels.simd import LANES, load, splat, store
 
 # Standardised values are clipped here, so that their squares stay finite in float32.
 FARTHEST = np.float32(1e12)
@@ -56,6 +56,26 @@ def quad_products(tile: np.ndarray, quad: np.ndarray) -> tuple[Any, Any, Any, An
         c = c + x * splat(quad[j, 2])
         e = e + x * splat(quad[j, 3])
     return a, b, c, e
+
+
+@inlined
+def project_tile(tile: np.ndarray, quads: np.ndarray, out: np.ndarray) -> None:
+    for q in range(len(quads)):
+        for k, product in enumerate(quad_products(tile, quads[q])):
+            store(out, (QUAD * q + k) * LANES, product)
+
+
+@kernel
+def project(Z: np.ndarray, quads: np.ndarray, width: int) -> np.ndarray:
+    """Affine functions, rows x width. Unlike BLAS, it rounds a row the same way in any batch."""
+    out = np.empty((len(Z), width), np.float32)
+    tile = np.empty((Z.shape[1], LANES), np.float32)
+    projected = np.empty((QUAD * len(quads), LANES), np.float32)
+    for start in range(0, len(Z), LANES):
+        transpose_into(Z, start, tile)
+        project_tile(tile, quads, projected)
+        transpose_back(projected, start, out)
+    return out
 
 
 @kernel

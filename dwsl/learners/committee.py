@@ -86,11 +86,22 @@ def fit_members(
 
 
 def _as_member(entry: Entry, fit: CrossFit) -> Fitted:
-    folds = (Smoother.mean(fit.predictors),) if entry.graph else fit.predictors
-    member = Member(entry.name, folds, entry.examples.loss is not None, entry.graph)
+    member = Member(
+        entry.name, _merged(fit.predictors), entry.examples.loss is not None, entry.graph
+    )
     return Fitted(
         member, softmax(fit.held_out) if member.gives_logits else fit.held_out, fit.setting
     )
+
+
+def _merged(folds: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Where the mean of the folds is a model of the same kind, only that one is evaluated."""
+    first = folds[0]
+    if isinstance(first, Smoother):
+        return (Smoother.mean(folds),)
+    if isinstance(first, Network) and first.is_linear:
+        return (Network(first.sizes, np.mean([fold.parameters for fold in folds], axis=0)),)
+    return folds
 
 
 def blend_weights(

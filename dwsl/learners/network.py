@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dwsl.kernels.tiles import as_quads, project
 from dwsl.learners.examples import Examples
 
 _STRETCH_VALUES = 2**18  # Of standardised rows and activations, which should stay in cache.
@@ -48,6 +49,14 @@ class Network:
             first = last
         return layers
 
+    @property
+    def is_linear(self) -> bool:
+        return len(self.sizes) == 2
+
+    @cached_property
+    def _quads(self) -> np.ndarray:
+        return as_quads(*self.layers[0])
+
     def penalties(self, on_weights: float, on_biases: float = 0.0) -> np.ndarray:
         each = Network(self.sizes, np.full_like(self.parameters, on_biases))
         for weights, _ in each.layers:
@@ -56,6 +65,8 @@ class Network:
 
     def __call__(self, Z: Any) -> np.ndarray:
         """Logits, rows x classes."""
+        if self.is_linear and isinstance(Z, np.ndarray):
+            return project(Z, self._quads, self.sizes[-1])
         rows = self.stretch_rows(Z)
         stretches = (Z[first : first + rows] for first in range(0, max(Z.shape[0], 1), rows))
         return np.concatenate([self.activations(part)[-1].T for part in stretches])

@@ -42,9 +42,10 @@ def distinct_values(values: Any) -> tuple[list[Any], np.ndarray]:
     if isinstance(values, np.ndarray) and values.dtype.kind == "i" and len(values):
         low, high = int(values.min()), int(values.max())
         if high - low < MOST_CLASSES:  # Small integers need no hashing.
-            offsets = values.astype(np.intp, copy=False) - low
+            offsets = np.subtract(values, low, dtype=np.intp) if low else values
             present = np.bincount(offsets) > 0
-            return (np.flatnonzero(present) + low).tolist(), (present.cumsum() - 1).take(offsets)
+            positions = offsets if present.all() else (present.cumsum() - 1).take(offsets)
+            return (np.flatnonzero(present) + low).tolist(), positions
     cells = as_cells(values)
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
