@@ -94,7 +94,7 @@ def test_exported_boosted_trees_predict_as_lightgbm_does(rows):
         "num_threads": 1,
     }
     booster = lightgbm.train(options, lightgbm.Dataset(Z, np.digitize(Y[:, 0], [0, 1])), 15)
-    trees = boosting._export(booster.model_to_string(), 9, np.zeros(3, np.float32))
+    trees = boosting._export(booster.model_to_string(), np.arange(Z.shape[1]), 9, 3)
     np.testing.assert_allclose(trees(Z), booster.predict(Z, raw_score=True), atol=1e-5)
 
 

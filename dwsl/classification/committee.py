@@ -18,7 +18,7 @@ from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.progress import stage
 from dwsl.learners.boosting import BoostingLearner
-from dwsl.learners.committee import Entry, Fitted, Member, blend_weights, fit_members, softmax
+from dwsl.learners.committee import Entry, Member, fit_member, fit_members, softmax
 from dwsl.learners.crossfit import fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
@@ -30,6 +30,7 @@ _MOST_CALIBRATION_VALUES = 200_000
 _MOST_FOREST_ROWS = 40_000
 _MOST_GRAPH_LABELS = 5000
 _MOST_BOOSTED_CLASSES = 30
+_STEPS_ON_ALL_VOTES = 3
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,8 @@ class Committee:
 
     def __call__(self, Z: Any) -> np.ndarray:
         """Logits."""
-        return self.link(
-            reduce(
-                add, (w * member(Z) for w, member in zip(self.weights, self.members, strict=True))
-            )
-        )
+        pairs = zip(self.weights, self.members, strict=True)
+        return self.link(reduce(add, (weight * member(Z) for weight, member in pairs)))
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,16 @@ def fit_committee(
     targets = regression_targets(sample, supervision)
     entries = committee_entries(sample, supervision, targets, names, limits)
     with stage("fit models"):
-        fits = fit_members(entries, sample.folds, sample.seed, is_light=names == ["linear"])
-    return _blend(fits, targets, sample, supervision, learn_noise)
+        is_light = names == ["linear"]
+        fits, weights = fit_members(entries, targets, sample.folds, sample.seed, is_light)
+    scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
+    link, learnt, held_out = _calibrated(scores, sample, supervision, learn_noise)
+    committee = Committee(tuple(fit.member for fit in fits), weights.astype(np.float32), link)
+    settings = {
+        fit.member.name: {"weight": round(float(weight), 3), "setting": fit.setting}
+        for fit, weight in zip(fits, weights, strict=True)
+    }
+    return CommitteeFit(committee, learnt, held_out, settings)
 
 
 def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
@@ -100,9 +106,7 @@ def choose_penalty(sample: Sample, supervision: Supervision) -> float:
         "linear", LinearLearner(), supervision.examples(sample.Z, sample.labels, sample.weight)
     )
     with stage("choose penalty"):
-        return fit_members([entry], fewer_folds(sample.folds, 3), sample.seed, is_light=True)[
-            0
-        ].setting
+        return fit_member(entry, fewer_folds(sample.folds, 3), sample.seed, is_light=True).setting
 
 
 def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
@@ -154,15 +158,10 @@ def committee_entries(
     ]
 
 
-def _blend(
-    fits: list[Fitted],
-    targets: Examples,
-    sample: Sample,
-    supervision: Supervision,
-    learn_noise: bool,
-) -> CommitteeFit:
-    weights = blend_weights([fit.held_out for fit in fits], targets.values, targets.weight)
-    scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
+def _calibrated(
+    scores: np.ndarray, sample: Sample, supervision: Supervision, learn_noise: bool
+) -> tuple[Link, Supervision, np.ndarray]:
+    """The link, the noise that goes with it, and the held-out probabilities."""
     rows = sample.some_rows(_MOST_CALIBRATION_VALUES // supervision.n_classes)
     # Rules read the same features as the model, so agreeing with it is no sign of being right.
     learn_here = learn_noise and not supervision.has_rules and sample.labels.observed[rows].any()
@@ -170,16 +169,8 @@ def _blend(
         scores[rows], sample.labels.take(rows), sample.weight[rows], supervision, learn_here
     )
     held_out = softmax(link(scores))
-    for _ in range(
-        3 * (learn_here and supervision.form == "votes" and len(rows) < len(scores))
-    ):  # Many annotators need every row.
-        belief = learnt.posterior(sample.labels, held_out) * sample.weight[:, None]
-        learnt = with_noise_from(learnt, sample.labels, belief)
-    kept = [(fit, weight) for fit, weight in zip(fits, weights, strict=True) if weight]
-    committee = Committee(
-        tuple(fit.member for fit, _ in kept), weights[weights > 0].astype(np.float32), link
-    )
-    settings = {
-        fit.member.name: {"weight": round(float(w), 3), "setting": fit.setting} for fit, w in kept
-    }
-    return CommitteeFit(committee, learnt, held_out, settings)
+    if learn_here and supervision.form == "votes" and len(rows) < len(scores):
+        for _ in range(_STEPS_ON_ALL_VOTES):  # Many annotators need every row.
+            belief = learnt.posterior(sample.labels, held_out) * sample.weight[:, None]
+            learnt = with_noise_from(learnt, sample.labels, belief)
+    return link, learnt, held_out

@@ -25,7 +25,7 @@ from dwsl.engine.workspace import Workspace
 from dwsl.features.scan import Names
 from dwsl.features.support import Support
 from dwsl.learners import sampling
-from dwsl.learners.committee import Entry, fit_members
+from dwsl.learners.committee import Entry, fit_member
 from dwsl.learners.crossfit import Learner, assign_folds
 from dwsl.learners.descent import Descent
 from dwsl.learners.mlp import Adam
@@ -66,9 +66,7 @@ class ClassifierFit:
         examples = self.supervision.examples(sample.Z, sample.labels, sample.weight)
         with stage("hold out"):
             entry = Entry(self._settings.model, self._learner, examples)
-            (fit,) = fit_members(
-                [entry], sample.folds, sample.seed, is_light=self._settings.model == "linear"
-            )
+            fit = fit_member(entry, sample.folds, sample.seed, is_light=entry.name == "linear")
         return HeldOut(
             sample.labels.rows,
             fit.held_out,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dwsl.engine.blas import one_blas_thread
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.executor import thread_count
 from dwsl.engine.progress import stage
+from dwsl.engine.rows import places
 from dwsl.engine.workspace import Workspace
 from dwsl.features.scan import Scaler
 from dwsl.learners import linear, mlp
@@ -21,7 +22,6 @@ from dwsl.learners.crossfit import Learner
 from dwsl.learners.descent import Descent
 from dwsl.learners.examples import Examples, Standardised
 from dwsl.learners.network import Network
-from dwsl.learners.sampling import places
 from dwsl.weak.class_labels import WeakLabels
 
 _CHEAP_PASS = 2e8  # Multiplications. Below this, a fit may as well go on to the last digit.
@@ -107,10 +107,8 @@ def fit_network(
         held = sample.some_rows(min(5000, len(examples) // 10))
         blocks = rest.examples(supervision, without=sample.labels.rows[held])
         pieces = mlp.shuffled(blocks, rest.counts, examples, rest.workspace, sample.seed)
-        like = replace(
-            examples, weight=examples.weight * np.float32(rest.weight / examples.total_weight)
-        )
-        trained = adam.fit_shards(pieces, like, examples.take(held), thread_count(), sample.seed)
+        valid = examples.take(held)
+        trained = adam.fit_shards(pieces, rest.weight, valid, thread_count(), sample.seed)
     return GradientFit(
         trained.network, adam, trained.converged, {"passes": round(trained.passes, 1)}
     )

@@ -10,12 +10,12 @@ import numpy as np
 
 from dwsl.classification.committee import Committee
 from dwsl.classification.supervision import Supervision
+from dwsl.engine.rows import places
 from dwsl.features.scan import Scaler
 from dwsl.features.support import Support
 from dwsl.kernels.probabilities import reweighted, softmax_into, winners
 from dwsl.learners.examples import Standardised
 from dwsl.learners.network import Network
-from dwsl.learners.sampling import places
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.independent_mixing import IndependentMixing

@@ -25,7 +25,7 @@ from dwsl.classification.committee import (
 from dwsl.classification.sample import Sample
 from dwsl.classification.settings import Settings
 from dwsl.classification.supervision import Supervision
-from dwsl.learners.committee import fit_members
+from dwsl.learners.committee import fit_member
 from dwsl.weak.mixing import Mixing
 
 _MOST_PILOT_ROWS = 10_000
@@ -44,10 +44,8 @@ def learn_noise(sample: Sample, supervision: Supervision, settings: Settings) ->
         supervision = _from_agreement(sample, supervision)
     elif not has_enough_trusted(sample.labels, supervision.n_classes):
         supervision = _from_pilot(some, supervision, pilot, limits)
-    if (
-        settings.uses_all_rows and not supervision.has_rules
-    ):  # A committee refines the noise itself.
-        for _ in range(2 if len(some.weight) >= _WORTH_REFINING else is_votes):
+    if settings.uses_all_rows and not supervision.has_rules:  # A committee refines it by itself.
+        for _ in range(2 if len(some.weight) >= _WORTH_REFINING else 1 if is_votes else 0):
             supervision = fit_committee(some, supervision, [pilot], limits, True).supervision
     return supervision
 
@@ -58,10 +56,10 @@ def _from_pilot(
     noise = supervision.noise
     is_single = supervision.form == "single"
     as_given = replace(supervision, method="weak", noise=None) if is_single else supervision
-    entries = committee_entries(
+    (entry,) = committee_entries(
         sample, as_given, regression_targets(sample, as_given), [pilot], limits
     )
-    scores = fit_members(entries, sample.folds, sample.seed, is_light=pilot == "linear")[0].held_out
+    scores = fit_member(entry, sample.folds, sample.seed, is_light=pilot == "linear").held_out
     if is_single and isinstance(noise, Mixing):
         scores = unmixed(scores, sample.labels, sample.weight, noise.label_names)
     return calibrate(scores, sample.labels, sample.weight, supervision, True)[1]

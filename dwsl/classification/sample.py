@@ -11,10 +11,10 @@ import numpy as np
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.blocks import add_each
 from dwsl.engine.progress import stage
+from dwsl.engine.rows import some_rows
 from dwsl.errors import InputError
 from dwsl.learners.committee import softmax
 from dwsl.learners.crossfit import fewer_folds
-from dwsl.learners.sampling import some_rows
 from dwsl.weak.annotators import Annotators, count_answers
 from dwsl.weak.class_labels import ClassLabels, WeakLabels
 from dwsl.weak.mixing import Mixing

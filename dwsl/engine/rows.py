@@ -36,6 +36,19 @@ def overlaps(old: Sequence[int], new: Sequence[int]) -> Iterator[tuple[list[int]
         yield parts, [slice(max(start - bounds[i], 0), stop - bounds[i]) for i in parts]
 
 
+def some_rows(n: int, most: int, seed: int | np.random.Generator) -> np.ndarray:
+    """Up to ``most`` of the row numbers, in order."""
+    if n <= most:
+        return np.arange(n)
+    return np.sort(np.random.default_rng(seed).choice(n, most, replace=False))
+
+
+def places(sample_rows: np.ndarray, span: range) -> tuple[slice, np.ndarray]:
+    """The part of a sample that lies in a block, and its row numbers there."""
+    part = slice(*np.searchsorted(sample_rows, [span.start, span.stop]))
+    return part, sample_rows[part] - span.start
+
+
 def slice_rows(block: Any, rows: slice | np.ndarray) -> Any:
     if isinstance(block, dict):
         return {name: slice_rows(column, rows) for name, column in block.items()}

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from dwsl.engine.results import TALLY
+from dwsl.engine.rows import some_rows
 from dwsl.features.scan import Names, require_finite
 from dwsl.features.support import SHARE_OUTSIDE
 from dwsl.regression.model import COVERAGE
@@ -34,10 +35,7 @@ class Watch:
         outputs = self.model.predict(require_finite(X, span, self.names))
         sums = Sums()
         if support := self.model.support:
-            some = np.random.default_rng(span.start).choice(
-                len(X), min(len(X), _MEASURED_ROWS), replace=False
-            )
-            Z = self.model.scaler(X[some])
+            Z = self.model.scaler(X[some_rows(len(X), _MEASURED_ROWS, span.start)])
             distance, share = support.distance(Z), len(X) / len(Z)
             sums |= {"rows": len(X), "distance": share * distance.sum() / support.typical}
             sums |= {

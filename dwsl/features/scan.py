@@ -12,7 +12,7 @@ from scipy import sparse
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.checkpoints import resumable
 from dwsl.engine.progress import stage
-from dwsl.engine.rows import join_rows
+from dwsl.engine.rows import join_rows, some_rows
 from dwsl.errors import InputError, row_name
 from dwsl.kernels.moments import has_infinity, shifted_sums
 from dwsl.kernels.tiles import standardise
@@ -126,6 +126,4 @@ def pick_uniformly(features: Blocks, size: int, seed: int) -> Blocks:
 
 def _pick(span: range, share: float, seed: int) -> np.ndarray:
     count = int(span.stop * share + 0.5) - int(span.start * share + 0.5)
-    return np.sort(
-        np.random.default_rng([seed, span.start]).choice(len(span), count, replace=False)
-    )
+    return some_rows(len(span), count, np.random.default_rng([seed, span.start]))

@@ -71,16 +71,15 @@ def classify(
     def work() -> None:
         dataset = LabelledData(job, data, labels, is_regression=False)
         y, arguments = dataset.y(), dataset.arguments()
-        model = dwsl.WeakClassifier(**parameters, **_storage(runtime))
-        model.mixing = read_matrix(spec, dataset.csv_options) if is_file(spec) else None
-        if model.classes:
-            model.classes = typed(model.classes)
-        elif y is not None and not model.mixing:
-            model.classes = class_names(y, arguments.get("y_true"), model.unlabeled)
-        if spec and not model.mixing:
-            model.mixing = scenario(
-                spec, model.classes or len(labels.likelihood), model.random_state
-            )
+        mixing = read_matrix(spec, dataset.csv_options) if is_file(spec) else None
+        classes = typed(parameters.get("classes") or ()) or None
+        if not classes and not mixing and y is not None:
+            classes = class_names(y, arguments.get("y_true"), parameters.get("unlabeled"))
+        if spec and not mixing:
+            seed = parameters.get("random_state", 0)
+            mixing = scenario(spec, classes or len(labels.likelihood), seed)
+        resolved: dict[str, Any] = parameters | {"mixing": mixing, "classes": classes}
+        model = dwsl.WeakClassifier(**resolved, **_storage(runtime))
         _fit(job, model, dataset, y, arguments, outputs)
 
     return job.run(work)

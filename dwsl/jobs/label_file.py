@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.inputs import Rows, as_cells
 from dwsl.engine.progress import stage
-from dwsl.engine.rows import block_sizes, join_rows, slice_rows
+from dwsl.engine.rows import block_sizes, join_rows, places, slice_rows
 from dwsl.errors import InputError, listing
 from dwsl.io.table import Table
-from dwsl.learners.sampling import places
 from dwsl.weak.votes import Answers, Votes, number_annotators
 
 

@@ -1,6 +1,9 @@
 """Boosted trees: grown by LightGBM on any of the losses, then kept as plain arrays."""
 
+from __future__ import annotations
+
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,14 +30,15 @@ class BoostedTrees:
         sums = sum_small_trees(Z, self.splits, self.thresholds, self.leaves, len(self.level))
         return sums + self.level
 
-    def rounds(self, first: int, last: int) -> "BoostedTrees":
-        trees = slice(first * len(self.level), last * len(self.level))
-        return replace(
-            self,
-            splits=self.splits[trees],
-            thresholds=self.thresholds[trees],
-            leaves=self.leaves[trees],
-        )
+    @classmethod
+    def join(cls, parts: list[BoostedTrees], level: np.ndarray) -> BoostedTrees:
+        arrays = zip(*((part.splits, part.thresholds, part.leaves) for part in parts), strict=True)
+        splits, thresholds, leaves = map(np.concatenate, arrays)
+        return cls(splits, thresholds, leaves, level)
+
+    def first(self, rounds: int) -> BoostedTrees:
+        n = rounds * len(self.level)
+        return BoostedTrees(self.splits[:n], self.thresholds[:n], self.leaves[:n], self.level)
 
 
 @dataclass(frozen=True)
@@ -45,71 +49,36 @@ class BoostingLearner:
     randomised: bool = False  # Random thresholds, which give smoother fits.
 
     def __call__(self, fold: Fold) -> list[Candidate]:
-        if fold.train.width <= 2 * _SCREENED_FEATURES:
-            return self._grow(fold)
-        # Time grows with the features, so a few rounds on all of them choose those worth keeping.
-        trial = (
-            replace(self, most_rounds=_ROUNDS_PER_CHECK, randomised=False)._grow(fold)[-1].predictor
-        )
-        nodes = np.arange(trial.splits.shape[1])
-        uses = np.bincount(
-            trial.splits[:, :, 0].ravel(),
-            np.tile(1 / (1 + nodes), len(trial.splits)),
-            fold.train.width,
-        )
-        kept = np.sort(np.argsort(-uses, kind="stable")[:_SCREENED_FEATURES])
-        train, valid = (
-            replace(each, Z=each.Z.take(kept, axis=1)) for each in (fold.train, fold.valid)
-        )
-        path = self._grow(replace(fold, train=train, valid=valid))
-        splits = path[-1].predictor.splits  # The shorter candidates are views of these.
-        splits[:, :, 0] = kept[splits[:, :, 0]]
-        return path
+        features = np.arange(fold.train.width)
+        if len(features) > 2 * _SCREENED_FEATURES:
+            features = self._screen(fold)
+        return self._grow(fold, features)
 
-    def _grow(self, fold: Fold) -> list[Candidate]:
-        import lightgbm
+    def _screen(self, fold: Fold) -> np.ndarray:
+        """Time grows with the features, so a few rounds on all of them choose which to keep."""
+        quick = replace(self, most_rounds=_ROUNDS_PER_CHECK, randomised=False)
+        used = quick._grow(fold, np.arange(fold.train.width))[-1].predictor.splits[:, :, 0]
+        importance = np.tile(1 / (1 + np.arange(used.shape[1])), len(used))
+        uses = np.bincount(used.ravel(), importance, fold.train.width)
+        return np.sort(np.argsort(-uses, kind="stable")[:_SCREENED_FEATURES])
 
-        train = replace(fold.train, weight=fold.train.weight / fold.train.weight.mean())
+    def _grow(self, fold: Fold, features: np.ndarray) -> list[Candidate]:
+        train = replace(fold.train.evened(), Z=fold.train.Z.take(features, axis=1))
         valid = fold.valid.some(_MOST_VALIDATION_ROWS, fold.rng)
-        outputs = train.outputs
+        level = np.zeros(train.outputs, np.float32) if train.loss else train.mean_label
         options = self._options(train, fold.rng)
-        level = (
-            np.zeros(outputs) if train.loss else train.weight @ train.values / train.total_weight
-        )
-        level = level.astype(np.float32)
-        labels = np.zeros(len(train)) if train.loss else train.values[:, 0] - level
-        data = lightgbm.Dataset(
-            train.Z, labels, weight=None if train.loss else train.weight, params=options
-        ).construct()
-        if not any(data.feature_num_bin(j) for j in range(train.width)):
-            return [Candidate.scored(0, _export("", 2, level), fold)]
-        booster = lightgbm.Booster(options, data)
         scores = np.tile(level, (len(valid), 1))
-        objective = (lambda logits, _: _newton_terms(train, logits)) if train.loss else None
         parts, errors = list[BoostedTrees](), list[float]()
-        for first in range(0, self.most_rounds, _ROUNDS_PER_CHECK):
-            done = booster.current_iteration()
-            for _ in range(min(_ROUNDS_PER_CHECK, self.most_rounds - first)):
-                booster.update(fobj=objective)
-            text = (
-                booster.model_to_string(_ROUNDS_PER_CHECK, done)
-                if booster.current_iteration() > done
-                else ""
-            )
-            parts.append(_export(text, options["num_leaves"], 0 * level))
+        for text in _stages(train, level, options, self.most_rounds):
+            parts.append(_export(text, features, options["num_leaves"], train.outputs))
             scores += parts[-1](valid.Z)
             errors.append(valid.error(scores))
             if _has_levelled(errors):
                 break
-        arrays = {
-            name: np.concatenate([getattr(p, name) for p in parts])
-            for name in ("splits", "thresholds", "leaves")
-        }
-        trees = BoostedTrees(**arrays, level=level)
-        ends = np.cumsum([len(part.splits) // outputs for part in parts])
+        trees = BoostedTrees.join(parts, level)
+        ends = np.cumsum([len(part.splits) // train.outputs for part in parts]).tolist()
         return [
-            Candidate(int(end), trees.rounds(0, end), error)
-            for end, error in zip(ends, errors, strict=True)
+            Candidate(end, trees.first(end), error) for end, error in zip(ends, errors, strict=True)
         ]
 
     def _options(self, train: Examples, rng: np.random.Generator) -> dict[str, Any]:
@@ -138,12 +107,35 @@ class BoostingLearner:
         }
 
 
+def _stages(
+    train: Examples, level: np.ndarray, options: dict[str, Any], most_rounds: int
+) -> Iterator[str]:
+    """The trees of each few rounds, in LightGBM's text format. Empty if nothing could be split."""
+    import lightgbm
+
+    labels = np.zeros(len(train)) if train.loss else train.values[:, 0] - level
+    weight = None if train.loss else train.weight
+    data = lightgbm.Dataset(train.Z, labels, weight=weight, params=options).construct()
+    if not any(data.feature_num_bin(j) for j in range(train.width)):
+        yield ""
+        return
+    booster = lightgbm.Booster(options, data)
+    objective = (lambda logits, _: _newton_terms(train, logits)) if train.loss else None
+    for first in range(0, most_rounds, _ROUNDS_PER_CHECK):
+        done = booster.current_iteration()
+        for _ in range(min(_ROUNDS_PER_CHECK, most_rounds - first)):
+            booster.update(fobj=objective)
+        has_grown = booster.current_iteration() > done
+        yield booster.model_to_string(_ROUNDS_PER_CHECK, done) if has_grown else ""
+
+
 def _has_levelled(errors: list[float]) -> bool:
     """The last third of the rounds, and at least 30, gained next to nothing."""
     recent = max(3, len(errors) // 3)
-    return len(errors) > recent and min(errors[-recent:]) > (
-        best := min(errors[:-recent])
-    ) - 2e-3 * abs(best)
+    if len(errors) <= recent:
+        return False
+    best = min(errors[:-recent])
+    return min(errors[-recent:]) > best - 2e-3 * abs(best)
 
 
 def _newton_terms(train: Examples, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -154,7 +146,7 @@ def _newton_terms(train: Examples, logits: np.ndarray) -> tuple[np.ndarray, np.n
     return gradient.T, ((f * (1 - f) + 1e-3) * train.weight).T
 
 
-def _export(text: str, n_leaves: int, level: np.ndarray) -> BoostedTrees:
+def _export(text: str, features: np.ndarray, n_leaves: int, outputs: int) -> BoostedTrees:
     """From LightGBM's text format, in which a negative child is a leaf and x <= t goes left."""
 
     def column(name: str) -> list[np.ndarray]:
@@ -168,11 +160,10 @@ def _export(text: str, n_leaves: int, level: np.ndarray) -> BoostedTrees:
     splits[:, :, 1:] = -1
     leaves = np.zeros((len(trees), n_leaves), np.float32)
     for t, (feature, left, right, threshold, value) in enumerate(trees):
-        splits[t, : len(feature)] = np.column_stack([feature, left, right])
+        splits[t, : len(feature)] = np.column_stack([features[feature.astype(int)], left, right])
         limits[t, : len(feature)], leaves[t, : len(value)] = threshold, value
-    return BoostedTrees(
-        np.where(splits < 0, n_nodes + ~splits, splits), just_above(limits), leaves, level
-    )
+    splits = np.where(splits < 0, n_nodes + ~splits, splits)
+    return BoostedTrees(splits, just_above(limits), leaves, np.zeros(outputs, np.float32))
 
 
 def just_above(limits: np.ndarray) -> np.ndarray:

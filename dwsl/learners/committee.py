@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import optimize
 from dwsl.features.scan import Scaler
 from dwsl.graph.ensemble import Ensemble
 from dwsl.learners.boosting import BoostedTrees
-from dwsl.learners.crossfit import CrossFit, Learner, cross_fit
+from dwsl.learners.crossfit import CrossFit, Job, Learner, Path, cross_fit, first_fold
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
 from dwsl.learners.forest import Forest
@@ -19,6 +20,8 @@ from dwsl.learners.kernel_ridge import KernelRidge
 from dwsl.learners.network import Network
 from dwsl.learners.smoother import FEW_LABELS, Smoother, SmootherLearner
 
+_LEAST_WEIGHT_ON_TRIAL = 0.005
+_FEWEST_JUDGES = 800
 _WEIGHT_SPREAD = 0.3  # The prior's standard deviation for a member's weight.
 _LEAST_WEIGHT = 0.06  # A member below this is not worth its time in predictions.
 
@@ -70,6 +73,14 @@ class Entry:
         on_cells = replace(examples, Z=learner.cells[: len(examples)])
         return cls("graph", learner, on_cells, Partitions(embedding, learner.ensemble))
 
+    @property
+    def job(self) -> Job:
+        return self.learner, self.examples
+
+    def best_on(self, path: Path, rows: np.ndarray) -> np.ndarray:
+        outputs = min(path, key=lambda each: each.error).predictor(self.examples.Z[rows])
+        return softmax(outputs) if self.examples.loss else outputs
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -78,11 +89,29 @@ class Fitted:
     setting: Any
 
 
+def fit_member(entry: Entry, folds: np.ndarray, seed: int, is_light: bool = False) -> Fitted:
+    (fit,) = cross_fit([entry.job], folds, seed, is_light)
+    return _as_member(entry, fit)
+
+
 def fit_members(
-    entries: list[Entry], folds: np.ndarray, seed: int, is_light: bool = False
-) -> list[Fitted]:
-    fits = cross_fit([(entry.learner, entry.examples) for entry in entries], folds, seed, is_light)
-    return [_as_member(entry, fit) for entry, fit in zip(entries, fits, strict=True)]
+    entries: list[Entry], targets: Examples, folds: np.ndarray, seed: int, is_light: bool = False
+) -> tuple[list[Fitted], np.ndarray]:
+    """The members that earn a place in a blend that fits ``targets``, and their weights.
+
+    Where one fold has enough rows to judge by, those that earn none on it are fitted no further.
+    """
+    begun: list[Path] = []
+    judges = np.flatnonzero(folds == 0)
+    if len(entries) > 1 and len(judges) >= _FEWEST_JUDGES and folds.max() > 1:
+        begun = first_fold([entry.job for entry in entries], folds, seed)
+        tried = [entry.best_on(path, judges) for entry, path in zip(entries, begun, strict=True)]
+        weights = blend_weights(tried, targets.take(judges), _LEAST_WEIGHT_ON_TRIAL)
+        entries, begun = list(compress(entries, weights)), list(compress(begun, weights))
+    crossed = cross_fit([entry.job for entry in entries], folds, seed, is_light, begun)
+    fits = list(map(_as_member, entries, crossed))
+    weights = blend_weights([fit.held_out for fit in fits], targets, _LEAST_WEIGHT)
+    return list(compress(fits, weights)), weights[weights > 0]
 
 
 def _as_member(entry: Entry, fit: CrossFit) -> Fitted:
@@ -104,12 +133,10 @@ def _merged(folds: tuple[Any, ...]) -> tuple[Any, ...]:
     return folds
 
 
-def blend_weights(
-    predictions: list[np.ndarray], targets: np.ndarray, weight: np.ndarray
-) -> np.ndarray:
+def blend_weights(predictions: list[np.ndarray], targets: Examples, least: float) -> np.ndarray:
     """Least squares on the simplex, shrunk towards equal weights while the evidence is thin."""
-    root = np.sqrt(weight / weight.mean())[:, None]
-    errors = np.array([((each - targets) * root).ravel() for each in predictions], np.float64)
+    root, values = np.sqrt(targets.evened().weight)[:, None], targets.values
+    errors = np.array([((each - values) * root).ravel() for each in predictions], np.float64)
     products = errors @ errors.T
     noise = products.diagonal().min() / errors.shape[1]
     products += (noise / _WEIGHT_SPREAD**2 + 1e-9 * products.trace() + 1e-30) * np.eye(len(errors))
@@ -120,7 +147,7 @@ def blend_weights(
         weights = np.zeros(len(kept))
         weights[kept] = optimize.nnls(factor.T, np.linalg.solve(factor, np.ones(kept.sum())))[0]
         weights /= weights.sum()
-        if weights[kept].min() >= _LEAST_WEIGHT:
+        if weights[kept].min() >= least:
             return weights
         kept[np.flatnonzero(kept)[weights[kept].argmin()]] = False
 

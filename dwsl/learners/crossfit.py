@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,9 @@ class Candidate:
         return cls(setting, predictor, fold.valid.error(predictor(fold.valid.Z)))
 
 
-Learner = Callable[[Fold], list[Candidate]]
+Path = list[Candidate]  # From the simplest setting to the most flexible.
+Learner = Callable[[Fold], Path]
+Job = tuple[Learner, Examples]
 
 
 @dataclass(frozen=True)
@@ -79,26 +82,43 @@ def fewer_folds(folds: np.ndarray, most: int) -> np.ndarray:
 
 @resumable("fit models")
 def cross_fit(
-    jobs: Sequence[tuple[Learner, Examples]], folds: np.ndarray, seed: int, is_light: bool = False
+    jobs: Sequence[Job],
+    folds: np.ndarray,
+    seed: int,
+    is_light: bool = False,
+    begun: Sequence[Path] = (),
 ) -> list[CrossFit]:
-    """Every pair of a job and a fold is a task. Light jobs on few rows skip the scheduler."""
-    count = int(folds.max()) + 1
-    tasks = [(job, fold) for job in range(len(jobs)) for fold in range(count)]
-    shared = {"jobs": jobs, "folds": folds, "seed": seed}
-    if is_light and len(folds) * jobs[0][1].width < _WORTH_A_TASK:
-        with one_blas_thread():
-            paths = [_fit_fold(task, **shared) for task in tasks]  # type: ignore[arg-type]
-    else:
-        paths = Blocks.of_values(tasks, [1] * len(tasks)).map(_fit_fold, **shared).collect()
+    """Every pair of a job and a fold is a task. Light jobs on few rows skip the scheduler.
+
+    ``begun`` has each job's first fold, if ``first_fold`` has fitted it.
+    """
+    numbers = range(1 if begun else 0, int(folds.max()) + 1)
+    paths = _fit_folds(jobs, numbers, folds, seed, is_light)
     return [
-        _choose(paths[j * count : (j + 1) * count], examples, folds)
+        _choose([*begun[j : j + 1], *paths[j]], examples, folds)
         for j, (_, examples) in enumerate(jobs)
     ]
 
 
-def _fit_fold(
-    task: tuple[int, int], jobs: Sequence[tuple[Learner, Examples]], folds: np.ndarray, seed: int
-) -> list[Candidate]:
+@resumable("try models")
+def first_fold(jobs: Sequence[Job], folds: np.ndarray, seed: int) -> list[Path]:
+    return [path for (path,) in _fit_folds(jobs, range(1), folds, seed, is_light=False)]
+
+
+def _fit_folds(
+    jobs: Sequence[Job], numbers: range, folds: np.ndarray, seed: int, is_light: bool
+) -> list[list[Path]]:
+    tasks = [(job, fold) for job in range(len(jobs)) for fold in numbers]
+    fit = partial(_fit_fold, jobs=jobs, folds=folds, seed=seed)
+    if is_light and len(folds) * jobs[0][1].width < _WORTH_A_TASK:
+        with one_blas_thread():
+            paths = list(map(fit, tasks))
+    else:
+        paths = Blocks.of_values(tasks, [1] * len(tasks)).map(fit).collect()
+    return [paths[first : first + len(numbers)] for first in range(0, len(paths), len(numbers))]
+
+
+def _fit_fold(task: tuple[int, int], jobs: Sequence[Job], folds: np.ndarray, seed: int) -> Path:
     (learner, examples), held = jobs[task[0]], folds == task[1]
     # A lone row has nothing to be held out from.
     train = np.flatnonzero((~held | held.all()) & (examples.weight > 0))
@@ -107,7 +127,7 @@ def _fit_fold(
     return learner(Fold(examples.take(train), examples.take(np.flatnonzero(held)), train, rng))
 
 
-def _choose(paths: list[list[Candidate]], examples: Examples, folds: np.ndarray) -> CrossFit:
+def _choose(paths: list[Path], examples: Examples, folds: np.ndarray) -> CrossFit:
     """A path that stopped early stands at its last candidate."""
     longest = max(paths, key=len)
     padded = [path + path[-1:] * (len(longest) - len(path)) for path in paths]

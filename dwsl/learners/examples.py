@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dwsl.engine.rows import slice_rows
+from dwsl.engine.rows import slice_rows, some_rows
 from dwsl.features.scan import Scaler
 from dwsl.kernels.losses import FIXED, loss_and_gradient
 
@@ -59,17 +59,21 @@ class Examples:
     def total_weight(self) -> float:
         return float(self.weight.sum(dtype=np.float64))
 
+    @property
+    def mean_label(self) -> np.ndarray:
+        return (self.weight @ self.values / self.total_weight).astype(np.float32)
+
     def take(self, rows: slice | np.ndarray) -> Examples:
         return Examples(
             slice_rows(self.Z, rows), self.table, self.index[rows], self.weight[rows], self.loss
         )
 
     def some(self, most: int, rng: np.random.Generator) -> Examples:
-        return (
-            self
-            if len(self) <= most
-            else self.take(np.sort(rng.choice(len(self), most, replace=False)))
-        )
+        return self if len(self) <= most else self.take(some_rows(len(self), most, rng))
+
+    def evened(self) -> Examples:
+        """With weights whose mean is 1."""
+        return replace(self, weight=self.weight / self.weight.mean())
 
     def stretches(self, rows: int) -> Iterator[Examples]:
         if len(self) <= rows and not isinstance(self.Z, Standardised):
@@ -106,10 +110,6 @@ class Standardised:
     rows: np.ndarray
     scaler: Scaler | None
     is_tame: bool = False  # No value is missing, and no column is far from 0 or of extreme scale.
-
-    @property
-    def is_benign(self) -> bool:
-        return self.is_tame and self.X.dtype == np.float32
 
     @property
     def shape(self) -> tuple[int, int]:

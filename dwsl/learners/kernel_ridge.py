@@ -22,7 +22,7 @@ _TUNING_ROWS = 2500
 _TUNING_CENTRES = 250
 _METRIC_ROUNDS = 3
 _RIDGES = np.geomspace(1e-5, 100, 15)
-_JITTER = 1e-6
+_JITTER = 1e-5
 # Whether the kernel is Matern 3/2 rather than Laplace, and a typical distance in bandwidths.
 _SHAPES = ((0.0, 0.5), (1.0, 1.0), (1.0, 3.0))
 
@@ -60,8 +60,8 @@ class KernelLearner:
     work: float = 6e9  # Rows times squared centres: the cost of the final solve.
 
     def __call__(self, fold: Fold) -> list[Candidate]:
-        train = replace(fold.train, weight=fold.train.weight / fold.train.weight.mean())
-        level = (train.weight @ train.values / train.total_weight).astype(np.float32)
+        train = fold.train.evened()
+        level = train.mean_label
         tuned = self._tune(train.some(_TUNING_ROWS, fold.rng), level, fold.rng)
         embedding = self.embedding.then(tuned.metric)
         E = embedding(train.Z)
@@ -169,7 +169,7 @@ def _kernel(distances: np.ndarray, smooth: float) -> np.ndarray:
 
 def _prior(centres: np.ndarray, smooth: float) -> np.ndarray:
     exact = centres.astype(np.float64)
-    return _kernel(_distances(exact, exact), smooth) + 10 * _JITTER * np.eye(len(centres))
+    return _kernel(_distances(exact, exact), smooth) + _JITTER * np.eye(len(centres))
 
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray:

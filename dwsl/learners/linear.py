@@ -125,7 +125,7 @@ def _block_sums(
 def _gradient_sums(examples: Examples, network: Network) -> tuple[float, np.ndarray]:
     """Where float32 rows can be used as they are, the standardisation moves into the weights."""
     rows = examples.Z
-    if not (rows.scaler and rows.is_benign):
+    if not (rows.scaler and rows.is_tame and rows.X.dtype == np.float32):
         return network.loss_and_gradient(examples)
     scale, mean = rows.scaler.inverse_scale, rows.scaler.mean
     ((weights, biases),) = network.layers

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -19,7 +20,7 @@ from dwsl.engine.rows import even_sizes, join_rows
 from dwsl.engine.workspace import Workspace
 from dwsl.kernels.adam import adam_step
 from dwsl.learners.crossfit import Candidate, Fold
-from dwsl.learners.examples import Examples
+from dwsl.learners.examples import Examples, Loss
 from dwsl.learners.network import Dropout, Network
 
 PIECES_PER_SHARD = 32
@@ -34,6 +35,15 @@ _CUTS = 3  # How often the rate is cut before training stops.
 class _State:
     vectors: np.ndarray  # The weights, their running average, and Adam's two moments.
     steps: int = 0
+
+
+@dataclass(frozen=True)
+class _Round:
+    state: _State
+    rate: float
+    number: int
+    n_rows: int  # Of all the training data, like the next.
+    total_weight: float
 
 
 @dataclass(frozen=True)
@@ -54,44 +64,31 @@ class Adam:
     def fit_rows(self, train: Examples, valid: Examples, rng: np.random.Generator) -> Trained:
         """On rows that are at hand."""
 
-        def one_round(state: _State, rate: float, number: int) -> tuple[_State, int]:
+        def one_round(start: _Round) -> tuple[_State, int]:
             rows = rng.permutation(len(train))[:_FEWEST_SHARD_ROWS]
-            return self._run_shard(train.take(rows), state, rate, train, number), len(rows)
+            return self._run_shard(train.take(rows), start), len(rows)
 
-        return self._fit(one_round, len(train), valid, rng)
+        return self._fit(one_round, len(train), train.total_weight, valid, rng)
 
     @resumable("train network")
     def fit_shards(
-        self, pieces: Blocks, like: Examples, valid: Examples, replicas: int, seed: int
+        self, pieces: Blocks, total_weight: float, valid: Examples, replicas: int, seed: int
     ) -> Trained:
-        """``pieces`` come from ``shuffled``. ``like`` is a sample with the whole weight."""
+        """``pieces`` come from ``shuffled``."""
         rng = np.random.default_rng(seed)
         replicas = min(replicas, _MOST_REPLICAS)
         order = _endless_order(len(pieces.sizes), rng)
-        stats = _Scale.of(like, pieces.n_rows)
-        loss, outputs = like.loss, like.outputs
+        run = partial(self._run_pieces, loss=valid.loss)
 
-        def run(
-            parts: list[np.ndarray], span: range, state: _State, rate: float, number: int
-        ) -> _State:
-            rows = join_rows(parts)
-            shard = Examples.of(
-                rows[:, : -outputs - 1], rows[:, -outputs - 1 : -1], rows[:, -1], loss
-            )
-            return self._run_shard(shard, state, rate, stats, (number, span.start))
-
-        def one_round(state: _State, rate: float, number: int) -> tuple[_State, int]:
-            shards = pieces.select(
-                [next(order) for _ in range(replicas * PIECES_PER_SHARD)]
-            ).bundled(PIECES_PER_SHARD)
+        def one_round(start: _Round) -> tuple[_State, int]:
+            chosen = pieces.select([next(order) for _ in range(replicas * PIECES_PER_SHARD)])
+            shards = chosen.bundled(PIECES_PER_SHARD)
             with progress.unwatched():
-                total = shards.map(run, shards.spans, state=state, rate=rate, number=number).reduce(
-                    _add_states
-                )
+                total = shards.map(run, shards.spans, start=start).reduce(_add_states)
             return _State(total.vectors / replicas, total.steps // replicas), shards.n_rows
 
         with progress.stage("train network"):
-            return self._fit(one_round, pieces.n_rows, valid, rng)
+            return self._fit(one_round, pieces.n_rows, total_weight, valid, rng)
 
     def __call__(self, fold: Fold) -> list[Candidate]:
         train, valid = split_validation(fold.train, fold.rng)
@@ -100,17 +97,19 @@ class Adam:
 
     def _fit(
         self,
-        one_round: Callable[[_State, float, int], tuple[_State, int]],
+        one_round: Callable[[_Round], tuple[_State, int]],
         n_rows: int,
+        total_weight: float,
         valid: Examples,
         rng: np.random.Generator,
     ) -> Trained:
         weights = Network.glorot(self.sizes, rng).parameters
         state = _State(np.stack([weights, weights, 0 * weights, 0 * weights]))
         rate = self.learning_rate
-        best, least, improved_at, checked_at, seen, cuts = weights, np.inf, 0, 0, 0, 0
+        best, least = weights, np.inf
+        improved_at = checked_at = seen = cuts = 0
         for number in count():
-            state, rows = one_round(state, rate, number)
+            state, rows = one_round(_Round(state, rate, number, n_rows, total_weight))
             seen += rows
             progress.advance(seen, self.most_passes * n_rows)
             is_last = seen >= self.most_passes * n_rows
@@ -128,42 +127,26 @@ class Adam:
                 break
         return Trained(Network(self.sizes, best), seen / n_rows, cuts > 0)
 
-    def _run_shard(
-        self, shard: Examples, state: _State, rate: float, whole: Examples | _Scale, seed: object
+    def _run_pieces(
+        self, pieces: list[np.ndarray], span: range, start: _Round, loss: Loss | None
     ) -> _State:
-        rng = np.random.default_rng([state.steps, *np.ravel(seed)])  # type: ignore[call-overload]
-        vectors = state.vectors.copy()
-        steps = state.steps
+        rows, width = join_rows(pieces), self.sizes[0]
+        shard = Examples.of(rows[:, :width], rows[:, width:-1], rows[:, -1], loss)
+        return self._run_shard(shard, start, span.start)
+
+    def _run_shard(self, shard: Examples, start: _Round, *place: int) -> _State:
+        vectors, steps = start.state.vectors.copy(), start.state.steps
+        rng = np.random.default_rng([steps, start.number, *place])
         dropout = Dropout(self.dropout, rng)
         network = Network(self.sizes, vectors[0])
-        order = rng.permutation(len(shard))
-        penalties = network.penalties(self.l2 / whole.total_weight)
-        batch = int(np.clip(len(whole) // _FEWEST_ROUND_STEPS, 16, 256))
-        for rows in np.array_split(order, max(1, len(order) // batch)):
+        penalties = network.penalties(self.l2 / start.total_weight)
+        batch = int(np.clip(start.n_rows // _FEWEST_ROUND_STEPS, 16, 256))
+        for rows in np.array_split(rng.permutation(len(shard)), max(1, len(shard) // batch)):
             _, gradient = network.loss_and_gradient(shard.take(rows), dropout)
             steps += 1
-            adam_step(
-                vectors,
-                gradient,
-                len(whole) / whole.total_weight / len(rows),
-                penalties,
-                rate,
-                steps,
-            )
+            scale = start.n_rows / start.total_weight / len(rows)
+            adam_step(vectors, gradient, scale, penalties, start.rate, steps)
         return _State(vectors, steps)
-
-
-@dataclass(frozen=True)
-class _Scale:
-    n_rows: int
-    total_weight: float
-
-    @classmethod
-    def of(cls, sample: Examples, n_rows: int) -> _Scale:
-        return cls(n_rows, sample.total_weight)
-
-    def __len__(self) -> int:
-        return self.n_rows
 
 
 def split_validation(examples: Examples, rng: np.random.Generator) -> tuple[Examples, Examples]:

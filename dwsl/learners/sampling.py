@@ -9,7 +9,7 @@ from scipy import sparse
 
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.progress import stage
-from dwsl.engine.rows import join_rows
+from dwsl.engine.rows import join_rows, some_rows
 from dwsl.features.scan import Moments, Names, Scaler, pick_uniformly, scan
 from dwsl.learners.examples import standardised
 
@@ -61,20 +61,6 @@ def _draw_block(
     kept = np.flatnonzero(noise < np.append(rates, 0).astype(np.float32).take(strata))
     taken = labels.take(kept)
     return [taken.rows], [replace(taken, rows=taken.rows + span.start)], [strata[kept]]
-
-
-def some_rows(n: int, most: int, seed: int) -> np.ndarray:
-    return (
-        np.arange(n)
-        if n <= most
-        else np.sort(np.random.default_rng(seed).choice(n, most, replace=False))
-    )
-
-
-def places(sample_rows: np.ndarray, span: range) -> tuple[slice, np.ndarray]:
-    """The part of a sample that lies in a block, and its row numbers there."""
-    part = slice(*np.searchsorted(sample_rows, [span.start, span.stop]))
-    return part, sample_rows[part] - span.start
 
 
 @dataclass(frozen=True)

@@ -70,9 +70,9 @@ class SmootherLearner:
         return cls(ensemble, ensemble.cells(points, Scaler.identity(points.shape[1])), settings)
 
     def __call__(self, fold: Fold) -> list[Candidate]:
-        train, packing = fold.train, self.ensemble.packing
-        weight = (train.weight / train.weight.mean()).astype(np.float64)
-        level = weight @ train.values / weight.sum()
+        train, packing = fold.train.evened(), self.ensemble.packing
+        weight = train.weight.astype(np.float64)
+        level = train.mean_label.astype(np.float64)
         anchors = Anchors(fold.train_rows, train.values - level, weight, weight)
         occupied = packing.expansion.T @ membership.count(by_word(self.cells), packing.offsets) > 0
         path = []

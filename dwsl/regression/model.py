@@ -8,11 +8,10 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from dwsl.engine.rows import join_rows
+from dwsl.engine.rows import join_rows, places
 from dwsl.features.scan import Scaler
 from dwsl.features.support import Support
 from dwsl.learners.committee import Member
-from dwsl.learners.sampling import places
 from dwsl.regression.correction import Correction
 from dwsl.regression.error_bars import ErrorBars
 from dwsl.regression.readings import Readings

@@ -9,16 +9,16 @@ import numpy as np
 from scipy import stats
 
 from dwsl.engine.progress import stage
+from dwsl.engine.rows import some_rows
 from dwsl.features.support import Support
 from dwsl.learners.boosting import BoostingLearner
-from dwsl.learners.committee import Entry, Fitted, blend_weights, fit_members
+from dwsl.learners.committee import Entry, Fitted, fit_member, fit_members
 from dwsl.learners.crossfit import assign_folds, fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
 from dwsl.learners.forest import ForestLearner
 from dwsl.learners.kernel_ridge import KernelLearner, KernelRidge
 from dwsl.learners.linear import ridge_learner
-from dwsl.learners.sampling import some_rows
 from dwsl.regression.correction import fit_correction
 from dwsl.regression.error_bars import ErrorBars, error_variance
 from dwsl.regression.evaluation import diagnose, evaluate
@@ -59,9 +59,11 @@ class TargetFit:
         with stage("weigh labels"):
             self._weigh_labels(answer_counts)
         with stage("fit guide"):
-            fits = fit_members(self._entries(unlabelled), self._folds, seed)
+            examples = self._examples()
+            entries = self._entries(examples, unlabelled)
+            fits, weights = fit_members(entries, examples, self._folds, seed)
         with stage("fit graph"):
-            predictor, held_out, members = self._combine(fits, unlabelled)
+            predictor, held_out, members = self._combine(fits, weights, examples, unlabelled)
         with stage("calibrate"):
             self.model, self.held_out = self._calibrate(predictor, held_out, members)
             self.evaluation = evaluate(
@@ -86,16 +88,16 @@ class TargetFit:
             self._fit_raters(answer_counts, self._pilot(np.arange(len(self._Z))))
         limited = readings.limited
         rows = np.arange(len(self._Z)) if len(limited) else self._some(_PILOT_ROWS)
-        for _ in range(_LIMIT_ROUNDS if len(limited) else int(np.ptp(self._readings.variance) > 0)):
+        are_unequal = np.ptp(self._readings.variance) > 0
+        for _ in range(_LIMIT_ROUNDS if len(limited) else 1 if are_unequal else 0):
             prediction = self._pilot(rows)
             self._error_variance = error_variance(
                 prediction, self._readings.take(rows), self._weight[rows]
             )
             if len(limited):  # EM: a limit stands for the mean of what lies beyond it.
                 spread = np.full(len(limited), self._error_variance)
-                self._values[limited] = readings.take(limited).update(prediction[limited], spread)[
-                    1
-                ]
+                _, beyond, _ = readings.take(limited).update(prediction[limited], spread)
+                self._values[limited] = beyond
 
     def _fit_raters(self, answer_counts: dict[Any, int], prediction: np.ndarray) -> None:
         centre, scale = self._units
@@ -109,7 +111,7 @@ class TargetFit:
     def _pilot(self, rows: np.ndarray) -> np.ndarray:
         entry = Entry("pilot", KernelLearner(self._space, work=1e8), self._examples().take(rows))
         folds = fewer_folds(self._folds[rows], 4)
-        return fit_members([entry], folds, self._seed)[0].held_out[:, 0].astype(np.float64)
+        return fit_member(entry, folds, self._seed).held_out[:, 0].astype(np.float64)
 
     def _examples(self) -> Examples:
         variance = self._readings.weighing_variance() + max(
@@ -118,8 +120,8 @@ class TargetFit:
         weight = self._weight / variance
         return Examples.of(self._Z, self._values[:, None], weight / weight.mean())
 
-    def _entries(self, unlabelled: np.ndarray) -> list[Entry]:
-        examples, n = self._examples(), len(self._Z)
+    def _entries(self, examples: Examples, unlabelled: np.ndarray) -> list[Entry]:
+        n = len(examples)
         entries = [
             Entry("kernel", KernelLearner(self._space), examples),
             Entry("trees", BoostingLearner(600 if n <= _MOST_FOREST_ROWS else 150), examples),
@@ -134,15 +136,12 @@ class TargetFit:
         return entries
 
     def _combine(
-        self, fits: list[Fitted], unlabelled: np.ndarray
+        self, kept: list[Fitted], weights: np.ndarray, examples: Examples, unlabelled: np.ndarray
     ) -> tuple[Predictor, np.ndarray, np.ndarray]:
-        examples, kernel = self._examples(), fits[0].member.folds[0]
-        weights = blend_weights([fit.held_out for fit in fits], examples.values, examples.weight)
-        kept = [fit for fit, weight in zip(fits, weights, strict=True) if weight]
-        weights = weights[weights > 0]
         members = np.array([fit.held_out[:, 0] for fit in kept], np.float64)
         guide = Predictor(tuple(fit.member for fit in kept), weights, None, self._bounds())
-        metric = kernel.embedding if isinstance(kernel, KernelRidge) else self._space
+        first = kept[0].member.folds[0]
+        metric = first.embedding if isinstance(first, KernelRidge) else self._space
         correction, held_out, graph = fit_correction(
             examples,
             weights @ members,
@@ -207,9 +206,8 @@ class TargetFit:
         excess = (np.minimum(size / (size.mean() + 1e-12), 6) - 1) / share
         examples = Examples.of(self._Z[rows], excess[:, None], np.maximum(weight * share**2, 1e-12))
         folds = fewer_folds(self._folds[rows], 3)
-        return fit_members(
-            [Entry("local error", BoostingLearner(30, most_leaves=10), examples)], folds, self._seed
-        )[0]
+        entry = Entry("local error", BoostingLearner(30, most_leaves=10), examples)
+        return fit_member(entry, folds, self._seed)
 
     def _some(self, most: int) -> np.ndarray:
         return some_rows(len(self._Z), most, self._seed)
