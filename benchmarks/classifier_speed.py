@@ -50,22 +50,25 @@ def fastest_peer(X, y, target):
     """
     part = slice(max(len(X) // 20, 10_000))
     part_target = fit_ours(X[part], y[part])[1]
-    solvers = ["lbfgs", "newton-cg"] + ["newton-cholesky"] * int(X.shape[1] * (y.max() + 1) < 3000)
-    raced = {
-        solver: time_to_reach(X[part], y[part], solver, part_target, TOLERANCES)
-        for solver in solvers
-    }
+    solvers = ["newton-cg", "lbfgs"]
+    if X.shape[1] * (y.max() + 1) < 3000:  # It holds the whole Hessian.
+        solvers.append("newton-cholesky")
+    raced = {}
+    for solver in solvers:
+        best = min((seconds for seconds, *_ in raced.values()), default=np.inf)
+        raced[solver] = time_to_reach(X[part], y[part], solver, part_target, TOLERANCES, best)
     solver = min(raced, key=lambda name: raced[name][0])
     start = max(TOLERANCES.index(raced[solver][1]) - 1, 0)
     seconds, _, loss = time_to_reach(X, y, solver, target, TOLERANCES[start:])
     return seconds, solver, loss
 
 
-def time_to_reach(X, y, solver, target, tolerances):
+def time_to_reach(X, y, solver, target, tolerances, to_beat=np.inf):
     for tolerance in tolerances:
         peer = LogisticRegression(solver=solver, tol=tolerance, max_iter=2000)
         seconds, _ = timed(lambda peer=peer: peer.fit(X, y))
-        if (loss := training_loss(X, y, peer.coef_, peer.intercept_)) < target + GAP:
+        loss = training_loss(X, y, peer.coef_, peer.intercept_)
+        if loss < target + GAP or seconds > to_beat:
             break
     return seconds, tolerance, loss
 
@@ -120,10 +123,6 @@ def network_table():
         table.row(n, *runs[0], *runs[1], runs[1][0] / runs[0][0])
 
 
-NARROW = (
-    (2_000_000, 64, 10),
-    (4_000_000, 10, 3),
-    (1_500_000, 23, 7),
-)
-WIDE = ((60_000, 512, 100),)
-EMBEDDINGS = ((1_000_000, 768, 3),)
+NARROW = ((2_000_000, 64, 10), (4_000_000, 10, 3), (1_500_000, 23, 7))
+MANY_CLASSES = ((1_000_000, 10, 100), (1_000_000, 64, 100))
+WIDE = ((1_000_000, 768, 3), (60_000, 512, 100))

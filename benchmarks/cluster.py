@@ -5,6 +5,8 @@ import logging
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import product
+from unittest.mock import patch
 
 import click
 import numpy as np
@@ -12,11 +14,13 @@ from distributed import Client, LocalCluster, SchedulerPlugin
 from distributed.comm import tcp
 
 from benchmarks.common import Table, run_dwsl, timed
-from dwsl import LRCMRegressor, WeakClassifier, datasets
+from dwsl import LRCMRegressor, datasets
 from dwsl.engine import rows
 from dwsl.jobs import fit
 from dwsl.jobs.options import Data, Labels, Outputs
+from dwsl.jobs.synth import synth
 
+TINY_BLOCK_ROWS = 1024
 JOBS = {  # How to generate the data, and the parameters.
     "regress": ((), {"method": "lrcm"}),
     "classify": (("--classes", 3), {"model": "linear", "method": "weak", "l2": 1}),
@@ -90,7 +94,7 @@ def received_bytes(client):
     totals = {"scheduler": 0, "client": 0}
     read = tcp.TCP.read
     decode = tcp.from_frames
-    sizes = {}
+    sizes, address = {}, client.scheduler.address
 
     async def from_frames(frames, **options):
         sizes[asyncio.current_task()] = sum(memoryview(frame).nbytes for frame in frames)
@@ -98,7 +102,7 @@ def received_bytes(client):
 
     async def counted(comm, *args, **kwargs):
         message = await read(comm, *args, **kwargs)
-        who = "client" if comm.peer_address == client.scheduler.address else "scheduler"
+        who = "client" if comm.peer_address == address else "scheduler"
         totals[who] += sizes.pop(asyncio.current_task(), 0)
         return message
 
@@ -109,7 +113,7 @@ def received_bytes(client):
         tcp.TCP.read, tcp.from_frames = read, decode
 
 
-def traffic_table(block_counts):
+def traffic_table(folder, block_counts):
     """Blocks are made small, since only their number matters here."""
     header = (
         "Blocks",
@@ -119,32 +123,19 @@ def traffic_table(block_counts):
         "MB to the client",
         "Scheduler and client CPU, s",
     )
-    table = Table("Traffic of a fit and its results", "Job", *header)
-    rows._BLOCK_VALUES = 40_960
-    fits = {
-        "regress": (LRCMRegressor(), datasets.make_regression),
-        "classify": (WeakClassifier(**JOBS["classify"][1]), datasets.make_classification),
-    }
-    with workers(2) as client:
-        for (task, (model, make)), blocks in (
-            (each, count) for each in fits.items() for count in block_counts
-        ):
-            client.cluster.scheduler.add_plugin(traffic := Traffic(), name=f"{task}{blocks}")
-            started = time.process_time()
-            with received_bytes(client) as totals:
-                X, y = make(4096 * blocks)[:2]
-                model.fit(X, y).transduction_.sum().compute()
-                model.close()
-            megabytes = (totals[who] / 1e6 for who in ("scheduler", "client"))
-            table.row(
-                task,
-                blocks,
-                traffic.tasks,
-                traffic.rounds,
-                *megabytes,
-                time.process_time() - started,
-            )
-    rows._BLOCK_VALUES = 6_000_000
+    table = Table("Traffic of a job from Zarr to Zarr", "Job", *header)
+    with patch.object(rows, "_BLOCK_VALUES", 10 * TINY_BLOCK_ROWS):
+        for (task, (generator, _)), blocks in product(JOBS.items(), block_counts):
+            kind = "classification" if generator else "regression"
+            data = Outputs(f"{folder}/data.zarr", overwrite=True)
+            synth(kind, TINY_BLOCK_ROWS * blocks, {}, data, truth=False)
+            with workers(2) as client, received_bytes(client) as totals:
+                client.cluster.scheduler.add_plugin(traffic := Traffic())
+                started = time.process_time()
+                run_job(task, folder, "data")
+                seconds = time.process_time() - started
+                megabytes = [totals[who] / 1e6 for who in ("scheduler", "client")]
+            table.row(task, blocks, traffic.tasks, traffic.rounds, *megabytes, seconds)
 
 
 def stall_table():
@@ -178,7 +169,7 @@ def main(parts, work_dir):
         tables = {
             "scaling": lambda: scaling_table(folder, 50_000_000),
             "memory": lambda: memory_table(folder),
-            "traffic": lambda: traffic_table((10, 100, 1000, 10_000)),
+            "traffic": lambda: traffic_table(folder, (10, 100, 1000, 10_000)),
             "stall": stall_table,
         }
         for part in parts or tables:

@@ -1,6 +1,5 @@
 """The floor of a Zarr job: read DATA's inputs once and rewrite OUTPUT, with plain Zarr."""
 
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from os import cpu_count, sync
@@ -12,7 +11,6 @@ import zarr
 def main(data, output):
     inputs = [a for name, a in zarr.open_group(data, mode="r").arrays() if name != "y_true"]
     written = dict(zarr.open_group(output, mode="r").arrays())
-    shutil.rmtree(output)
     group = zarr.open_group(output, mode="w")
     outputs = [
         group.create_array(

@@ -5,27 +5,34 @@ import warnings
 
 import click
 
-from benchmarks import classifier_speed, default_speed, interfaces, latency, lrcm_speed
+from benchmarks import (
+    classifier_speed,
+    dask_ml_speed,
+    default_speed,
+    interfaces,
+    latency,
+    lrcm_speed,
+)
 
 PARTS = {
     "lrcm": lambda folder: lrcm_speed.run(),
     "linear": lambda folder: classifier_speed.linear_table(classifier_speed.NARROW),
     "linear-wide": lambda folder: classifier_speed.linear_table(classifier_speed.WIDE),
-    "linear-768": lambda folder: classifier_speed.linear_table(classifier_speed.EMBEDDINGS),
+    "linear-classes": lambda folder: classifier_speed.linear_table(classifier_speed.MANY_CLASSES),
     "weak-labels": lambda folder: classifier_speed.weak_label_table(),
     "network": lambda folder: classifier_speed.network_table(),
     "defaults": lambda folder: default_speed.peers_table(),
     "votes": lambda folder: default_speed.votes_table(),
-    "interfaces": interfaces.interfaces_table,
+    "interfaces": interfaces.interfaces_tables,
     "convert": interfaces.convert_table,
-    "dask-ml": interfaces.dask_ml_table,
+    "dask-ml": dask_ml_speed.run,
     "latency": latency.run,
 }
 
 
 @click.command(help=__doc__)
 @click.option("--part", "parts", type=click.Choice(list(PARTS)), multiple=True, default=list(PARTS))
-@click.option("--work-dir", help="Needs about 5 GB.")
+@click.option("--work-dir", help="Needs about 10 GB.")
 def main(parts, work_dir):
     warnings.simplefilter("ignore")
     for part in parts:
