@@ -2,7 +2,7 @@
 
 import dask
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
@@ -28,18 +28,18 @@ def training_loss(X, y, weights, biases):
         weights = np.vstack([-weights, weights]) / 2
         biases = np.append(-biases, biases) / 2
     total = (weights**2).sum() / (1 if len(weights) == 2 else 2)
-    for first in range(0, len(X), 50_000):
+    for first in range(0, len(y), 50_000):
         logs = special.log_softmax(
             X[first : first + 50_000] @ weights.T.astype(float) + biases, axis=1
         )
         total -= np.take_along_axis(logs, y[first : first + 50_000, None], axis=1).sum()
-    return total / len(X)
+    return total / len(y)
 
 
 def fit_ours(X, y):
     seconds, model = timed(lambda: WeakClassifier(method="weak", model="linear", l2=1).fit(X, y), 2)
     ((weights, biases),) = model.model_.predictor.layers
-    signs = np.sign(model.model_.scaler.inverse_scale)
+    signs = np.sign(scaler.inverse_scale) if (scaler := model.model_.scaler) else 1
     return seconds, training_loss(X, y, weights * signs, biases), model.n_iter_
 
 
@@ -48,7 +48,7 @@ def fastest_peer(X, y, target):
 
     Solvers are raced on a part of the rows, and the winner is then timed on all of them.
     """
-    part = slice(max(len(X) // 20, 10_000))
+    part = slice(max(len(y) // 20, 10_000))
     part_target = fit_ours(X[part], y[part])[1]
     solvers = ["newton-cg", "lbfgs"]
     if X.shape[1] * (y.max() + 1) < 3000:  # It holds the whole Hessian.
@@ -73,16 +73,22 @@ def time_to_reach(X, y, solver, target, tolerances, to_beat=np.inf):
     return seconds, tolerance, loss
 
 
-def linear_table(cases):
+def linear_header():
     header = "dwsl, s", "Passes", "scikit-learn, s", "Solver", "Speed-up", "Loss above the peer's"
-    table = Table("The linear classifier", "Rows", "Features", "Classes", *header)
-    for n, d, c in cases:
-        X, y = clean_data(n, d, c)
-        seconds, loss, passes = fit_ours(X, y)
-        peer_seconds, solver, peer_loss = fastest_peer(X, y, loss)
-        table.row(
-            n, d, c, seconds, passes, peer_seconds, solver, peer_seconds / seconds, loss - peer_loss
-        )
+    return Table("The linear classifier", "Rows", "Features", "Classes", *header)
+
+
+def linear_row(table, X, y):
+    seconds, loss, passes = fit_ours(X, y)
+    theirs, solver, their_loss = fastest_peer(X, y, loss)
+    shape = *X.shape, int(y.max() + 1)
+    table.row(*shape, seconds, passes, theirs, solver, theirs / seconds, loss - their_loss)
+
+
+def linear_table(cases):
+    table = linear_header()
+    for shape in cases:
+        linear_row(table, *clean_data(*shape))
 
 
 def weak_label_table(n=2_000_000, d=64, c=10):
@@ -101,6 +107,17 @@ def weak_label_table(n=2_000_000, d=64, c=10):
         model = WeakClassifier(given, method=method, model="linear", l2=1)
         seconds, _ = timed(lambda model=model, z=z: model.fit(X, z), 2)
         table.row(name, method, seconds, model.n_iter_, seconds / clean)
+
+
+def sparse_table(n=200_000, d=100_000, c=5):
+    """Rows like TF-IDF: 40 words each, of which common ones and the class's own are likelier."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(c, size=n)
+    words = (d * rng.random((n, 40)) ** 4).astype(np.int32)
+    words = np.where(rng.random(words.shape) < 0.15, words // c * c + y[:, None], words)
+    entries = np.full(words.size, 40**-0.5, np.float32), (np.arange(n).repeat(40), words.ravel())
+    X = sparse.csr_array(sparse.coo_matrix(entries, (n, d)))
+    linear_row(linear_header(), X, y)
 
 
 def network_table():

@@ -19,6 +19,7 @@ PARTS = {
     "linear": lambda folder: classifier_speed.linear_table(classifier_speed.NARROW),
     "linear-wide": lambda folder: classifier_speed.linear_table(classifier_speed.WIDE),
     "linear-classes": lambda folder: classifier_speed.linear_table(classifier_speed.MANY_CLASSES),
+    "linear-sparse": lambda folder: classifier_speed.sparse_table(),
     "weak-labels": lambda folder: classifier_speed.weak_label_table(),
     "network": lambda folder: classifier_speed.network_table(),
     "defaults": lambda folder: default_speed.peers_table(),

@@ -14,6 +14,7 @@ from dwsl.engine.checkpoints import resumable
 from dwsl.engine.progress import stage
 from dwsl.engine.rows import join_rows, some_rows
 from dwsl.errors import InputError, row_name
+from dwsl.kernels.jit import read_only
 from dwsl.kernels.moments import has_infinity, shifted_sums
 from dwsl.kernels.tiles import standardise
 
@@ -32,7 +33,7 @@ class Moments:
 
     @classmethod
     def of(cls, X: np.ndarray) -> Moments:
-        shift, (count, total, squares) = shifted_sums(X)
+        shift, (count, total, squares) = shifted_sums(read_only(X))
         with np.errstate(invalid="ignore", over="ignore"):
             offset = total / np.maximum(count, 1)
             return cls(count, shift + offset, np.maximum(squares - total * offset, 0))
@@ -76,7 +77,7 @@ class Scaler:
     def __call__(self, X: Any) -> Any:
         if sparse.issparse(X):
             X = X.toarray()
-        return standardise(X, self.mean, self.inverse_scale)
+        return standardise(read_only(X), self.mean, self.inverse_scale)
 
 
 @resumable("scan")
@@ -110,7 +111,7 @@ def require_finite(X: Any, span: range, names: Names) -> Any:
             raise InputError(
                 f"sparse X has NaN or an infinite value in {row_name(span[row])}, column {column}"
             )
-    elif has_infinity(X):
+    elif has_infinity(read_only(X)):
         row, column = np.argwhere(np.isinf(X))[0]
         raise InputError(
             f"X has an infinite value in {row_name(span[row])}, column {names[column]!r}; "

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,3 +23,10 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A helper that is compiled into the kernels that call it."""
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """For users' arrays. Numba compiles writable ones apart, and each compilation takes seconds."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

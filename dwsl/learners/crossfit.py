@@ -15,8 +15,7 @@ from dwsl.learners.examples import Examples
 
 Predictor = Callable[[Any], np.ndarray]  # Standardised rows to rows x outputs.
 
-_FEW_ROWS = 200
-_MANY_ROWS = 40_000
+_FOLDS_UP_TO = {200: 10, 40_000: 5, np.inf: 2}  # By the number of rows.
 _WORTH_A_TASK = 200_000
 
 
@@ -58,7 +57,7 @@ def assign_folds(
 ) -> np.ndarray:
     """Whole groups are dealt to folds. Without groups, each stratum is spread evenly."""
     rng = np.random.default_rng(seed)
-    count = 10 if n <= _FEW_ROWS else 5 if n <= _MANY_ROWS else 2
+    count = next(count for most, count in _FOLDS_UP_TO.items() if n <= most)
     if groups is None:
         order, folds = rng.permutation(n), np.empty(n, np.intp)
         order = order if strata is None else order[np.argsort(strata[order], kind="stable")]

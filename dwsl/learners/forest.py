@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,25 +34,25 @@ class ForestLearner:
     feature_share: float
 
     def __call__(self, fold: Fold) -> list[Candidate]:
+        from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
         train = fold.train
         tried = int(np.clip(np.ceil(self.feature_share * train.width), 1, 24))
-        count = int(
-            np.clip(
-                _WORK / (len(train) * tried * np.sqrt(train.outputs)), _FEWEST_TREES, _MOST_TREES
-            )
-        )
+        affordable = _WORK / (len(train) * tried * np.sqrt(train.outputs))
+        count = int(np.clip(affordable, _FEWEST_TREES, _MOST_TREES))
         leaf = max(2, count * len(train) * train.outputs // _MOST_LEAF_VALUES // 2)
         values = train.values.astype(np.float64)
         weight = train.weight.astype(np.float64)
         state = np.random.RandomState(fold.rng.integers(2**31))
-        trees = [
-            ExtraTreeRegressor(max_features=tried, min_samples_leaf=leaf, random_state=state)
-            .fit(train.Z, values, weight, check_input=False)
-            .tree_
-            for _ in range(count)
-        ]
+        grow = partial(
+            ExtraTreeRegressor, max_features=tried, min_samples_leaf=leaf, random_state=state
+        )
+        # On few rows, scikit-learn's checks would take as long as the trees.
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            trees = [
+                grow().fit(train.Z, values, weight, check_input=False).tree_ for _ in range(count)
+            ]
         return [
             Candidate.scored(*each, fold) for each in zip(_SHRINKAGES, _export(trees), strict=True)
         ]

@@ -115,7 +115,7 @@ def _try(
     distances = _distances(mapped, mapped[rows])
     targets = residual * root
     K = _kernel(distances, smooth)
-    whiten = np.linalg.inv(_cholesky(_prior(mapped[rows], smooth))).T
+    whiten = linalg.lapack.dtrtri(_cholesky(_prior(mapped[rows], smooth)).T)[0]
     features = (K * root) @ whiten.astype(np.float32)
     spectrum, basis = np.linalg.eigh((features.T @ features).astype(np.float64))
     rotated = features @ basis.astype(np.float32)
