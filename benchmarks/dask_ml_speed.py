@@ -11,7 +11,7 @@ from dwsl.jobs.options import Outputs
 from dwsl.jobs.synth import synth
 
 N_CLUSTERS = tuple(range(2, 12))
-SOLVERS = (("newton", 2), ("newton", 3), ("newton", 5), ("newton", 10), ("lbfgs", 100))
+STEPS = {"newton": (2, 3, 5, 10), "lbfgs": (5, 10, 20, 40, 100)}
 
 
 def lrcm_seconds(store, n):
@@ -41,23 +41,31 @@ def logistic_seconds(store, n, d):
     ours, model = timed(lambda: WeakClassifier(method="weak", model="linear", l2=1).fit(X, y), 2)
     rows, labels = da.compute(X, y)
     target = -np.mean(np.log(model.predict_proba(rows)[np.arange(n), labels]))
-    reached = {}
-    for solver, steps in SOLVERS:
-        if solver in reached:
-            continue
-        peer = LogisticRegression(solver=solver, max_iter=steps)
-        seconds, _ = timed(lambda peer=peer: peer.fit(X, y))
-        loss = training_loss(rows, labels, np.array([peer.coef_]), np.array([peer.intercept_]))
-        if loss < target + GAP:
-            reached[solver] = seconds
-    return ours, min(reached.values())
+    fastest = np.inf
+    for solver, limits in STEPS.items():
+        for steps in limits:
+            peer = LogisticRegression(solver=solver, max_iter=steps)
+            seconds, _ = timed(lambda peer=peer: peer.fit(X, y))
+            loss = training_loss(rows, labels, np.array([peer.coef_]), np.array([peer.intercept_]))
+            if loss < target + GAP or seconds > fastest:
+                fastest = min(fastest, seconds)
+                break
+    return ours, fastest
+
+
+def one_read(store):
+    parts = [
+        da.from_zarr(store, name).map_blocks(lambda block: block[:1].copy()) for name in ("X", "y")
+    ]
+    return timed(lambda: da.compute(*parts), 2)[0]
 
 
 def run(folder):
-    table = Table("Beside dask-ml", "Job", "Rows", "Features", "dwsl, s", "dask-ml, s", "Speed-up")
+    header = "Rows", "Features", "dwsl, s", "dask-ml, s", "Speed-up", "One read, s"
+    table = Table("Beside dask-ml", "Job", *header)
     store = f"{folder}/data.zarr"
     ours, theirs = lrcm_seconds(store, 2_000_000)
-    table.row("WSR-LRCM, K = 2..11", 2_000_000, 10, ours, theirs, theirs / ours)
+    table.row("WSR-LRCM, K = 2..11", 2_000_000, 10, ours, theirs, theirs / ours, one_read(store))
     for n, d in (10_000_000, 10), (2_000_000, 64):
         ours, theirs = logistic_seconds(store, n, d)
-        table.row("Logistic regression", n, d, ours, theirs, theirs / ours)
+        table.row("Logistic regression", n, d, ours, theirs, theirs / ours, one_read(store))

@@ -86,9 +86,10 @@ def from_matrix(M: Any, patterns: Any = None) -> Mixing:
     if not np.allclose(sums, 1, atol=_SUM_TOLERANCE):
         is_transposed = np.allclose(matrix.sum(axis=1), 1, atol=_SUM_TOLERANCE)
         worst = np.abs(sums - 1).argmax()
+        hint = "; its rows do, so pass its transpose" if is_transposed else ""
         raise InputError(
             f"each column of a mixing matrix must sum to 1, but column {worst} sums to "
-            f"{sums[worst]:.4g}" + "; its rows do, so pass its transpose" * is_transposed
+            f"{sums[worst]:.4g}{hint}"
         )
     matrix /= sums
     if isinstance(M, pd.DataFrame) and patterns is None:

@@ -149,7 +149,7 @@ def _axes(x: str, y: str, height: float = 3.8) -> Iterator[Any]:
 
 
 def _heat_map(values: np.ndarray, columns: Any, rows: Any, x: str, y: str, number: str) -> Figure:
-    note = f" (the first {_MOST_CLASSES})" * (len(columns) > _MOST_CLASSES)
+    note = f" (the first {_MOST_CLASSES})" if len(columns) > _MOST_CLASSES else ""
     values = values[:_MOST_CLASSES, :_MOST_CLASSES]
     columns, rows = (
         [str(name)[:_MOST_NAME_CHARACTERS] for name in names[:_MOST_CLASSES]]

@@ -48,7 +48,7 @@ def test_clean_labels_give_scikit_learns_probabilities(small_sample, n, c):
 
 @pytest.mark.parametrize("n", [400, 2000])
 def test_sparse_features_are_neither_densified_nor_scaled(small_sample, n):
-    X = sparse.random_array((n, 300_000), density=2e-5, format="csr", rng=0)
+    X = sparse.random_array((n, 50_000), density=1.2e-4, format="csr", rng=0)
     y = np.arange(n) % 3
     X = sparse.hstack(
         [X, sparse.csr_array(0.3 * np.eye(3)[np.roll(y, n // 2) * (np.arange(n) % 5 > 0)])], "csr"

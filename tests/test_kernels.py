@@ -3,12 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 from sklearn.cluster import KMeans
 
-from dwsl.features.scan import Moments, Scaler
+from dwsl.features.scan import Moments
 from dwsl.graph.ensemble import Ensemble
 from dwsl.graph.kmeans import fit_ensemble
 from dwsl.graph.packing import Packing
+from dwsl.kernels import probabilities
 
 
 @given(
@@ -22,7 +24,7 @@ def test_each_row_gets_its_nearest_centroid(n, d, n_clusters, dtype):
     X = rng.normal(size=(n, d)).astype(dtype)
     centroids = rng.normal(size=(sum(n_clusters), d))
     packing = Packing.tightest(tuple(n_clusters))
-    codes = packing.unpack(Ensemble(centroids, packing).cells(X, Scaler.identity(d)))
+    codes = packing.unpack(Ensemble(centroids, packing).cells(X))
     for ids, own in zip(codes.T, np.split(centroids, np.cumsum(n_clusters)[:-1]), strict=True):
         distances = cdist(X, own, "sqeuclidean")
         np.testing.assert_allclose(
@@ -55,5 +57,33 @@ def test_kmeans_is_as_tight_as_scikit_learns(separation):
 def test_tight_clusters_of_wide_rows_are_told_apart():
     rng = np.random.default_rng(0)
     centroids = 1 + 0.003 * rng.normal(size=(20, 40))
-    cells = Ensemble(centroids, Packing((20,))).cells(centroids, Scaler.identity(40))
+    cells = Ensemble(centroids, Packing((20,))).cells(centroids)
     np.testing.assert_array_equal(cells.ravel(), np.arange(20))
+
+
+@given(st.integers(0, 40), st.integers(2, 21), st.sampled_from([0.1, 10, 1000]))
+def test_probabilities_match_scipy(n, c, scale):
+    rng = np.random.default_rng([n, c])
+    logits = (scale * rng.normal(size=(n, c))).astype(np.float32)
+    rows, found = rng.permutation(n), np.empty((n, c))
+    probabilities.softmax_into(logits, rows, found)
+    np.testing.assert_allclose(found[rows], softmax(logits.astype(float), axis=1), atol=1e-6)
+    np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-14)
+
+    winner, confidence = probabilities.winners(found)
+    np.testing.assert_array_equal(winner, found.argmax(axis=1))
+    np.testing.assert_array_equal(confidence, found.max(axis=1))
+
+    factors, index = rng.uniform(0.1, 1, (3, c)), rng.integers(3, size=n, dtype=np.int32)
+    product = found * factors[index]
+    expected = product / product.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(
+        probabilities.reweighted(found, factors, index), expected, atol=1e-12
+    )
+
+
+def test_a_label_can_overrule_a_model_that_is_sure():
+    sure, only_last = np.array([[1.0, 0, 0]]), np.array([[0, 0, 1.0]])
+    np.testing.assert_allclose(
+        probabilities.reweighted(sure, only_last, np.zeros(1, np.int32)), only_last
+    )

@@ -9,7 +9,9 @@ import zarr
 from sklearn.datasets import load_iris
 
 import dwsl
-from dwsl import LRCMRegressor, Votes, WeakClassifier, mixing
+from dwsl import InputError, LRCMRegressor, Votes, WeakClassifier, mixing
+from dwsl.io.csv import CsvOptions
+from dwsl.jobs.class_options import read_matrix
 
 LINEAR = "--model", "linear", "--l2", 1
 NAMES = np.array(["=cat", "<b>dog</b>", "$e$el"])
@@ -54,6 +56,15 @@ def test_weaken_classify_predict_evaluate(run, iris, scenario, suffix):
     wrong = pd.read_parquet("new.parquet")["prediction"] != iris["kind"]
     assert drift["error"] == pytest.approx(wrong.mean())
     assert scores["error"] < 0.2
+
+
+def test_a_matrix_from_a_spreadsheet(tmp_path):
+    file = tmp_path / "M.csv"
+    file.write_text("label,cat,dog,\n-,-,-,\ndog,0.1,0.7,\ncat,0.9,0.3,\n")
+    np.testing.assert_allclose(read_matrix(file, CsvOptions()).matrix, [[0.9, 0.3], [0.1, 0.7]])
+    file.write_text("cat,dog,label\n0.9,0.3,cat\n0.1,0.7,dog\n")
+    with pytest.raises(InputError, match="a label's name first"):
+        read_matrix(file, CsvOptions())
 
 
 def test_output_columns_and_a_named_matrix(run, iris):

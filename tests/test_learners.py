@@ -8,10 +8,12 @@ from sklearn.tree import ExtraTreeRegressor
 from dwsl import InputError, mixing
 from dwsl.classification.supervision import METHODS, Supervision, resolve_method
 from dwsl.learners import boosting, forest
-from dwsl.learners.crossfit import cross_fit
+from dwsl.learners.committee import Entry, fit_members
+from dwsl.learners.crossfit import Candidate, cross_fit
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
 from dwsl.learners.kernel_ridge import KernelRidge
+from dwsl.learners.linear import ridge_learner
 from dwsl.learners.network import Network
 from dwsl.weak.class_labels import WeakLabels
 
@@ -127,3 +129,22 @@ def test_boosting_finds_the_one_useful_feature_among_many():
     examples = Examples.of(Z, Z[:, [177]] > 0, np.ones(600))
     (fit,) = cross_fit([(boosting.BoostingLearner(100), examples)], np.arange(600) % 2, seed=0)
     assert np.abs(fit.held_out - examples.values).mean() < 0.1
+
+
+def test_a_member_that_fails_its_first_fold_is_fitted_no_further():
+    rng, folds, guesses = np.random.default_rng(0), np.arange(5000) % 5, []
+    Z = rng.normal(size=(5000, 3)).astype(np.float32)
+    examples = Examples.of(Z, Z @ [[1], [-2], [0]] + rng.normal(size=(5000, 1)), np.ones(5000))
+
+    def backwards(fold):
+        guesses.append(fold)
+        return [Candidate.scored(None, Network((3, 1), np.array([-1.0, 2, 0, 0])), fold)]
+
+    entries = [Entry("backwards", backwards, examples), Entry("ridge", ridge_learner, examples)]
+    (fit,), weights = fit_members(entries, examples, folds, seed=0)
+    assert (len(guesses), fit.member.name, weights.tolist()) == (1, "ridge", [1])
+
+    (alone,) = cross_fit([(ridge_learner, examples)], folds, seed=0)
+    np.testing.assert_array_equal(fit.held_out, alone.held_out)
+    mean_of_folds = np.mean([predictor(Z) for predictor in alone.predictors], axis=0)
+    np.testing.assert_allclose(fit.member(Z), mean_of_folds, atol=1e-5)

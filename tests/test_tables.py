@@ -1,6 +1,7 @@
 """Tables as people save them give the result of a clean file, or say why they cannot."""
 
 import gzip
+import re
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,10 @@ def grouped(frame, marks):
     )
 
 
+def bracketed(content):
+    return re.sub(r"-(\d+[.,]\d+)", r"(\1)", content)
+
+
 FORMS = {
     "semicolons": lambda t: text(t, sep=";"),
     "tabs": lambda t: text(t, sep="\t"),
@@ -44,6 +49,9 @@ FORMS = {
     "quoted decimal commas": lambda t: text(t, decimal=","),
     "thousands": lambda t: text(grouped(t, ",.")),
     "european thousands": lambda t: text(grouped(t, ".,"), sep=";", decimal=","),
+    "negatives in brackets": lambda t: bracketed(text(t)),
+    "bracketed decimal commas": lambda t: bracketed(text(t, sep=";", decimal=",")),
+    "padded with NUL": lambda t: text(t).replace("north", "north\0", 9).replace("hot", "hot\0", 9),
     "bom": lambda t: "\ufeff" + text(t),
     "crlf": lambda t: text(t).replace("\n", "\r\n"),
     "cr": lambda t: text(t).replace("\n", "\r"),

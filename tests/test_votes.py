@@ -90,3 +90,9 @@ def test_weak_labels_go_through_a_pipeline_and_a_grid_search(crowd):
         ).fit(X, weak)
         assert search.best_params_ == {"weakclassifier__l2": 1}
         assert search.score(X, y) > 0.85
+
+
+def test_a_vote_for_two_classes_does_not_become_a_class():
+    votes = Votes.from_long([0, 0, 1, 2], ["ann", "bo", "bo", "ann"], ["a", "a|b", "b", "a"])
+    with pytest.raises(InputError, match="a vote names one class"):
+        WeakClassifier().fit(np.eye(3), votes)

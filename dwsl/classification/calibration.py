@@ -9,7 +9,7 @@ import numpy as np
 
 from dwsl.classification.supervision import Supervision
 from dwsl.kernels.losses import FIXED
-from dwsl.learners.committee import softmax
+from dwsl.kernels.probabilities import softmax
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.mixing import Mixing

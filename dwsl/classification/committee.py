@@ -17,8 +17,9 @@ from dwsl.classification.calibration import (
 from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.progress import stage
+from dwsl.kernels.probabilities import softmax
 from dwsl.learners.boosting import BoostingLearner
-from dwsl.learners.committee import Entry, Member, fit_member, fit_members, softmax
+from dwsl.learners.committee import Entry, Member, fit_member, fit_members
 from dwsl.learners.crossfit import fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples

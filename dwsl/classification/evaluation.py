@@ -49,7 +49,7 @@ def evaluate(
         "interval": [float(max(1 - accuracy - margin, 0)), float(min(worst, 1))],
         "baseline": float(1 - shares.max()),
         "baseline_is": "always the commonest class",
-        "against": against + ", in new groups" * (groups is not None),
+        "against": against if groups is None else f"{against}, in new groups",
         "rows": len(right),
     }
 

@@ -13,7 +13,7 @@ from dwsl.engine.blocks import add_each
 from dwsl.engine.progress import stage
 from dwsl.engine.rows import some_rows
 from dwsl.errors import InputError
-from dwsl.learners.committee import softmax
+from dwsl.kernels.probabilities import softmax
 from dwsl.learners.crossfit import fewer_folds
 from dwsl.weak.annotators import Annotators, count_answers
 from dwsl.weak.class_labels import ClassLabels, WeakLabels
@@ -100,9 +100,8 @@ def _strata(labels: WeakLabels, n_classes: int) -> np.ndarray:
     """A class that the row names, counted apart for trusted rows. A row of no weight gets -1."""
     given = labels.given
     if not isinstance(given, np.ndarray):
-        strata = np.maximum.reduceat(np.append(given.label, 0), given.bounds[:-1]) * (
-            given.counts > 0
-        )
+        highest = np.maximum.reduceat(np.append(given.label, 0), given.bounds[:-1])
+        strata = np.where(given.counts > 0, highest, 0)
     else:
         strata = np.clip(given, 0, n_classes - 1) if given.ndim == 1 else given.argmax(axis=1)
     if labels.trusted is not None:

@@ -19,6 +19,10 @@ from dwsl.weak.mixing import KINDS, Mixing, all_sets
 
 METHODS = ("forward", *KINDS, "quasi_ipl", "weak", "osl")
 _RULED_OUT = -1e4  # A log-likelihood. With -inf, a model that is sure of another class gives NaN.
+_WHY_ONLY_LOG_LOSS = {
+    "forward": "is a likelihood",
+    "convex": "shifts labels, which Brier's loss ignores",
+}
 _METHODS_OF_FORM = {
     "single": METHODS,
     "sets": METHODS,
@@ -53,12 +57,7 @@ def resolve_method(method: str, loss: str, form: str, mixing: Mixing | None) -> 
         raise InputError(f"this mixing describes {takes}, but y holds {form} labels")
     if getattr(mixing, "labels", None) and method not in ("forward", *KINDS):
         raise InputError(f"method {method!r} needs labels that are class names")
-    if loss == "brier" and method in ("forward", "convex"):
-        why = (
-            "is a likelihood"
-            if method == "forward"
-            else "shifts labels, which Brier's loss ignores"
-        )
+    if loss == "brier" and (why := _WHY_ONLY_LOG_LOSS.get(method)):
         raise InputError(f"method {method!r} {why}, so it takes only the log loss")
     return method, loss == "brier" or (loss == "auto" and method in ("pinv", "proper", "quasi_ipl"))
 
@@ -75,15 +74,16 @@ class Supervision:
     @property
     def loss(self) -> Loss:
         rule = {"forward": FORWARD, "osl": OPTIMISTIC}.get(self.method, FIXED)
-        is_signed = self.method in ("pinv", "proper") or (self.method, self.form) == (
-            "quasi_ipl",
-            "sets",
-        )
+        is_signed = self.method in ("pinv", "proper") or self._is_quasi_ipl_of_sets
         return Loss(rule, self.brier, self.class_weight, is_signed and not self.brier)
 
     @property
     def has_rules(self) -> bool:
         return isinstance(self.noise, Annotators) and bool(self.noise.is_rule.any())
+
+    @property
+    def _is_quasi_ipl_of_sets(self) -> bool:
+        return self.method == "quasi_ipl" and self.form == "sets"
 
     @property
     def _names_one_class(self) -> bool:
@@ -136,10 +136,7 @@ class Supervision:
     def says_something(self, labels: WeakLabels) -> np.ndarray:
         if self.form == "votes" and not self.has_rules:
             return labels.given.counts > 0
-        if (self.form, self.method) == (
-            "sets",
-            "quasi_ipl",
-        ):  # Equation 8 has no value for a full set.
+        if self._is_quasi_ipl_of_sets:  # Equation 8 has no value for a full set.
             return labels.observed & ~labels.given.all(axis=1)
         return labels.observed
 

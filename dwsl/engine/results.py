@@ -65,9 +65,8 @@ class Results:
 
 
 def _apart(block: Block, *others: Any, use: Callable[..., Any]) -> tuple[Any, Any]:
-    return use(
-        {name: each for name, each in block.items() if name is not TALLY}, *others
-    ), block.get(TALLY)
+    columns = {name: each for name, each in block.items() if name is not TALLY}
+    return use(columns, *others), block.get(TALLY)
 
 
 def _changed(block: Block, change: Callable[[Block], Block]) -> Block:

@@ -135,9 +135,8 @@ class WeakClassifier(ClassifierMixin, Assessed):
             }
             options = {"classes": self.classes, "unlabeled": self.unlabeled, "mixing": self.mixing}
             labels = ClassLabels.read(features, y, **arguments, **options)
-            if len(labels.classes) > max(
-                encoding.width, 16
-            ):  # Blocks are cut for the wider of the two.
+            # Blocks are cut for a row's features or its probabilities, whichever are wider.
+            if len(labels.classes) > max(encoding.width, 16):
                 _, features = self._features(rows, encoding, len(labels.classes))
                 labels = ClassLabels.read(features, y, **arguments, **options)
             settings = Settings.resolve(self, labels, sparse.issparse(rows.like), self._seed())
@@ -162,10 +161,9 @@ class WeakClassifier(ClassifierMixin, Assessed):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labelled rows whose label, set or vote agrees with the prediction."""
-        predicted = self.predict(X)
-        return metrics.class_scores(
-            y, predicted, sample_weight, self.model_.classes, self.unlabeled
-        )["accuracy"]
+        predicted, classes = self.predict(X), self.model_.classes
+        scores = metrics.class_scores(y, predicted, sample_weight, classes, self.unlabeled)
+        return scores["accuracy"]
 
     @property
     def classes_(self) -> np.ndarray:

@@ -68,21 +68,18 @@ class WeakRegressor(Regressor, Assessed):
                 features, encoding.outputs, targets, raters, self._seed()
             )
         self.encoding_, self.model_ = encoding, fit.model
-        self.summary_ = feature_summary(
-            encoding, fit.scanned.moments, features.n_rows
-        ) | label_summary(targets)
+        self.summary_ = feature_summary(encoding, fit.scanned.moments, features.n_rows)
+        self.summary_ |= label_summary(targets)
         self.summary_["chosen"] = fit.for_each_target([each.chosen for each in fit.fits])
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """With ``return_std``, also the expected error against the true value."""
         self._require_fitted()
-        results = self._map_rows(X, self.model_.predict if return_std else self.model_.mean)
-        return (
-            (results.array("prediction"), results.array("std"))
-            if return_std
-            else results.array("prediction")
-        )
+        if not return_std:
+            return self._map_rows(X, self.model_.mean).array("prediction")
+        results = self.results(X)
+        return results.array("prediction"), results.array("std")
 
     def predict_interval(self, X: Any, coverage: float = COVERAGE) -> tuple[Any, Any]:
         """Limits that hold the true value with probability ``coverage``."""

@@ -64,10 +64,6 @@ class Scaler:
         scale = std if each_column else np.full_like(std, std.max())
         return cls(moments.mean, np.divide(1, scale, out=np.zeros_like(std), where=varies))
 
-    @classmethod
-    def identity(cls, width: int) -> Scaler:
-        return cls(np.zeros(width), np.ones(width))
-
     def oriented(self, sample: np.ndarray) -> Scaler:
         """With each column's longer tail upwards, so that negating a feature changes nothing."""
         Z = self(sample[:_ORIENTING_ROWS]).astype(np.float64)
@@ -91,9 +87,8 @@ def scan(features: Blocks, names: Names, *picks: Blocks) -> tuple[Moments, list[
 
 def _scan_block(X: np.ndarray, span: range, *picks: np.ndarray, names: Names) -> tuple[object, ...]:
     if sparse.issparse(X):  # It is neither centred nor scaled, so nothing is measured.
-        return Moments.of(np.empty((0, 1))), *(
-            [require_finite(X, span, names)[rows]] for rows in picks
-        )
+        require_finite(X, span, names)
+        return Moments.of(np.empty((0, 1))), *([X[rows]] for rows in picks)
     moments = Moments.of(X)
     if not (finite := np.isfinite(moments.mean + moments.squares)).all():
         require_finite(X, span, names)

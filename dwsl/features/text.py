@@ -26,6 +26,7 @@ _DAYS = (
 )
 _DATE = rf"^({'|'.join(_DAYS)})($|[ t]\d)"
 
+PADDING = "\0"  # What fixed-width exports leave after text.
 OR_CATEGORICAL = ", or declare the column categorical"
 
 _LONGEST_BLANK = 7
@@ -40,7 +41,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 def tidy(cells: Any, missing: tuple[str, ...] = _NO_VALUE) -> Any:
     """Cells as trimmed text, and null where they say that there is no value."""
-    text = pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string()))
+    text = pc.utf8_trim_whitespace(pc.utf8_rtrim(pc.cast(cells, pa.large_string()), PADDING))
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFC")
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
@@ -62,6 +63,7 @@ def are_numbers(cells: Any) -> bool:
 
 def number_spelling(text: Any) -> Any:
     lowered = pc.replace_substring(pc.utf8_lower(text), "\u2212", "-")
+    lowered = pc.replace_substring_regex(lowered, r"^\((\d*\.?\d+)\)$", r"-\1")  # As in accounts.
     return pc.if_else(
         pc.equal(lowered, "true"), "1", pc.if_else(pc.equal(lowered, "false"), "0", lowered)
     )

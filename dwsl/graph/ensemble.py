@@ -21,8 +21,9 @@ class Ensemble:
     centroids: np.ndarray  # All the partitions' centroids, stacked, in standardised coordinates.
     packing: Packing
 
-    def cells(self, X: np.ndarray, scaler: Scaler) -> np.ndarray:
-        """Rows x words: this block of the A factor."""
+    def cells(self, X: np.ndarray, scaler: Scaler | None = None) -> np.ndarray:
+        """Rows x words: this block of the A factor. Standardised rows need no scaler."""
+        scaler = scaler or Scaler(np.zeros(X.shape[1]), np.ones(X.shape[1]))
         packing = self.packing
         cells = np.empty((len(packing.words), len(X)), packing.like.dtype)
         layout = *self._quads, packing.word_bounds, packing.radix

@@ -6,7 +6,6 @@ from dwsl.engine import progress
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.checkpoints import resumable
 from dwsl.engine.rows import even_sizes
-from dwsl.features.scan import Scaler
 from dwsl.graph.ensemble import Ensemble
 from dwsl.graph.packing import Packing, by_word
 from dwsl.kernels import membership
@@ -69,7 +68,7 @@ def _spread(batch: np.ndarray, m: int) -> Blocks:
 
 
 def _centroid_sums(batch: np.ndarray, ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray]:
-    cells = by_word(ensemble.cells(batch, Scaler.identity(batch.shape[1])))
+    cells = by_word(ensemble.cells(batch))
     offsets = ensemble.packing.offsets
     rows = np.arange(len(batch))
     return membership.count(cells, offsets), membership.scatter(cells, offsets, rows, batch)

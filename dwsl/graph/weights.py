@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from dwsl.errors import InputError
-from dwsl.features.scan import Scaler
 from dwsl.graph.ensemble import Ensemble
 
 Weights = str | Sequence[float] | np.ndarray
@@ -29,7 +28,7 @@ def partition_weights(weights: Weights, ensemble: Ensemble, sample: np.ndarray) 
     if not isinstance(weights, str):
         scores = np.asarray(weights, float)
     elif weights == "validity":
-        codes = ensemble.packing.unpack(ensemble.cells(sample, Scaler.identity(sample.shape[1])))
+        codes = ensemble.packing.unpack(ensemble.cells(sample))
         validity = np.array([_calinski_harabasz(sample, ids) for ids in codes.T])
         scores = validity if validity.any() else scores
     return scores / scores.sum()

@@ -49,7 +49,8 @@ def plain_numbers(cells: Any, decimal: str) -> Any:
     # Matches cannot overlap, so every second separator of a long number is left.
     plain = pc.replace_substring_regex(plain, f"(\\d){thousands}(\\d)", r"\1\2")
     plain = pc.replace_substring(plain, decimal, ".")
-    return pc.if_else(pc.match_substring_regex(cells, _cell_pattern(decimal)), plain, cells)
+    unbracketed = pc.utf8_trim(cells, "() ")
+    return pc.if_else(pc.match_substring_regex(unbracketed, _cell_pattern(decimal)), plain, cells)
 
 
 def quick_numbers(cells: Any, decimal: str) -> Any:

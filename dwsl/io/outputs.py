@@ -34,10 +34,12 @@ def write_results(results: Results, destination: Destination, record: Callable[[
     """``record`` is called once the rows are written, so that it can say how long that took."""
     kind = output_format(destination.location)
     with destination.draft() as draft:
-        {"zarr": _write_zarr, "parquet": _write_parquet, "csv": _write_csv}[kind](
-            results, draft, record
-        )
-        if kind == "csv":
+        if kind == "zarr":
+            _write_zarr(results, draft, record)
+        elif kind == "parquet":
+            _write_parquet(results, draft, record)
+        else:
+            _write_csv(results, draft)
             records.write_beside(destination.location, draft, record())
 
 
@@ -105,7 +107,7 @@ def _write_parquet(results: Results, draft: Location, record: Callable[[], Recor
         writer.add_key_value_metadata({records.KEY: json.dumps(record())})
 
 
-def _write_csv(results: Results, draft: Location, record: object) -> None:
+def _write_csv(results: Results, draft: Location) -> None:
     with draft.open("wb") as file, stage("write"):
         file.write(_csv_bytes(results.like, results.labels, header=True))
         for text in results.stream(partial(_csv_bytes, labels=results.labels)):

@@ -77,9 +77,8 @@ class Source:
             types = table.read(table.default_features()).like.schema.types
             return table.n_rows, sum(getattr(kind, "list_size", 1) for kind in types)
         dialect = read_dialect(_data_files(self.roots[0])[0], encoding)
-        row_bytes = sum(len(cell) + 1 for row in dialect.head for cell in row) / max(
-            len(dialect.head), 1
-        )
+        head_bytes = sum(len(cell) + 1 for row in dialect.head for cell in row)
+        row_bytes = head_bytes / max(len(dialect.head), 1)
         return int(self.describe()["bytes"] / max(row_bytes, 1)), len(dialect.names)
 
     def describe(self) -> dict[str, Any]:

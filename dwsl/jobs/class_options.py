@@ -4,15 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from dwsl import mixing
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.location import Location
 from dwsl.engine.rows import block_sizes
 from dwsl.errors import InputError, listing
-from dwsl.features.text import as_floats
+from dwsl.features.text import are_numbers, to_numbers
 from dwsl.io.csv import CsvOptions
 from dwsl.io.dialect import read_dialect
 from dwsl.weak.label_forms import LabelColumn, find_classes
@@ -43,23 +43,25 @@ def scenario(spec: str, classes: Any, seed: int) -> Mixing:
     except (KeyError, ValueError):
         forms = listing(f"{name}:{parameters}" for name, (_, parameters) in _SCENARIOS.items())
         raise InputError(f"--mixing must be a CSV file or one of {forms}; not {spec!r}") from None
-    return make(classes, *values, *[seed] * name.startswith("random"))
+    return make(classes, *values, seed) if "random" in name.lower() else make(classes, *values)
 
 
 def read_matrix(path: Any, options: CsvOptions) -> Mixing:
     """A column for each true class and a row for each label, with the labels' names first."""
     file = Location.of(path)
     dialect = read_dialect(file, options.encoding, whole=True)
-    if not 0 < len(dialect.head) == dialect.n_head_rows:
-        raise InputError(
-            f"every row of {file} must have a label's name and a number for each class"
-        )
     names = [row[0] for row in dialect.head]
-    cells = [row[1:] for row in dialect.head]
+    columns = [j for j, name in enumerate(dialect.names) if j and name]
     # No probability has thousands, so a comma can only be a decimal mark.
-    values = np.array([[cell.replace(",", ".") for cell in row] for row in cells], object)
-    matrix = as_floats(values, file.url, range(len(names)))
-    return mixing.from_matrix(pd.DataFrame(matrix, typed(names), typed(dialect.names[1:])))
+    cells = [row[j].replace(",", ".") for row in dialect.head for j in columns]
+    if not cells or len(names) < dialect.n_head_rows or not are_numbers(pa.array(cells)):
+        raise InputError(
+            f"every row of {file} must have a label's name first, and then a number for each class"
+        )
+    matrix = to_numbers(pa.chunked_array([cells]), file.url, 0).to_numpy().reshape(len(names), -1)
+    classes = typed([dialect.names[j] for j in columns])
+    table = pd.DataFrame(matrix, typed(names), classes).dropna(how="all")
+    return mixing.from_matrix(table)
 
 
 def class_names(y: Any, y_true: Any, unlabeled: Any) -> tuple[Any, ...]:

@@ -58,9 +58,8 @@ def stored_form(
     blocks = rows.blocks.for_width(sum(len(c.outputs) for c in numeric if c.name in features))
     names = {"X": [column.name for column in matrix]} if matrix else {}
     record = {"features": features, "categorical": table.find(data.categorical) + _declared(rows)}
-    return Results(
-        blocks.map(as_arrays, blocks.spans), as_arrays(rows.like, range(0)), names
-    ), record
+    stored = blocks.map(as_arrays, blocks.spans)
+    return Results(stored, as_arrays(rows.like, range(0)), names), record
 
 
 def _declared(rows: Rows) -> list[str]:
@@ -78,9 +77,8 @@ def _numeric_columns(
     chosen = (
         choose_column(f, profiles.get(f.name)) for f in schema if f.name not in (*verbatim, *labels)
     )
-    return [column for column in chosen if isinstance(column, Number | Vector)] + list(
-        map(Number, numeric)
-    )
+    typed = [column for column in chosen if isinstance(column, Number | Vector)]
+    return [*typed, *map(Number, numeric)]
 
 
 def _as_arrays(

@@ -16,6 +16,8 @@ from dwsl.io.csv import CsvOptions
 from dwsl.jobs.job import Job
 from dwsl.jobs.options import Data
 
+ROW = "row"  # The column of a label file that numbers the rows of data that has no id.
+
 
 class Dataset:
     def __init__(
@@ -84,9 +86,6 @@ class Dataset:
             return results
         (name,) = self.table.find([self._data.id])
         return results.after(name, self.table.column(name))
-
-
-ROW = "row"  # The column of a label file that numbers the rows of data that has no id.
 
 
 def _as_categories(table: pa.Table, names: list[str]) -> Any:

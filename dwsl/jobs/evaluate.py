@@ -82,15 +82,9 @@ def _value_scores(job: Job, predicted: Table, target: str, truth: Rows) -> dict[
         ) from error
     if not column("label_std"):
         del scores["mwd"]
-    return (
-        {"scored": name}
-        | scores
-        | (
-            _coverage(truth, *map(column, ("lower", "upper", "label_quality")))
-            if column("lower")
-            else {}
-        )
-    )
+    if column("lower"):
+        scores |= _coverage(truth, *map(column, ("lower", "upper", "label_quality")))
+    return {"scored": name} | scores
 
 
 def _coverage(truth: Rows, lower: Rows, upper: Rows, quality: Rows | None) -> dict[str, float]:

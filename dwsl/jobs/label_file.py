@@ -41,12 +41,11 @@ class LabelFile:
             )
         is_unmatched = np.bincount(matched, minlength=len(entries)) == 0
         if is_unmatched.sum() > len(entries) / 2:
+            examples = listing(map(repr, entries[key].filter(is_unmatched)[:3].to_pylist()))
             raise InputError(
                 f"{is_unmatched.sum()} of the {len(entries)} labels in {labels.title} match no "
-                "row of the "
-                f"data, such as {key} "
-                f"{listing(map(repr, entries[key].filter(is_unmatched)[:3].to_pylist()))}; "
-                "check that both files write ids the same way"
+                f"row of the data, such as {key} {examples}; check that both files write ids the "
+                "same way"
             )
         return cls(entries.take(matched), rows, data.n_rows, int(is_unmatched.sum()))
 

@@ -31,14 +31,11 @@ class LabelledData(Dataset):
         self._labels, self._is_regression = labels, is_regression
         self._file: LabelFile | None = None
         self._merged: dict[str, Rows] = {}  # What ``y`` makes of repeated measurements.
-        answers = [*labels.target, *labels.votes]
-        is_numeric = is_regression or len(labels.target) > 1
         numeric = [*labels.target_std, *labels.y_lower, *labels.y_upper, *labels.likelihood]
-        numeric += [*filter(None, [labels.sample_weight]), *answers * is_numeric]
-        text = [
-            *filter(None, [labels.trusted, labels.groups, labels.annotator]),
-            *answers * (not is_numeric),
-        ]
+        numeric += filter(None, [labels.sample_weight])
+        text = list(filter(None, [labels.trusted, labels.groups, labels.annotator]))
+        answers = numeric if is_regression or len(labels.target) > 1 else text
+        answers += [*labels.target, *labels.votes]
         super().__init__(job, data, numeric, text, fitted, features)
         if "labels" in job.sources:
             self._join(job, data.id, [*numeric, *text])

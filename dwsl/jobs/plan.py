@@ -54,7 +54,7 @@ def plan(
         "rows": rows,
         "columns": width,
         "blocks": len(sizes),
-        "passes": ["CSV: parse once"] * (sources["data"].kind == "csv") + passes,
+        "passes": ["CSV: parse once", *passes] if sources["data"].kind == "csv" else passes,
         "memory_per_process": format_bytes(int(memory)),
         "memory_bytes": int(memory),
     }

@@ -43,13 +43,10 @@ def _parts(job: Job, model: Any, output: Table | None) -> Iterator[str]:
     names = model.summary_.get("targets")
     for target in range(len(model.diagnostics_)):
         name = names[target] if names else None
-        title = f": {name or target}" * (len(model.diagnostics_) > 1)
-        is_readable = output and (names or len(model.diagnostics_) == 1)
-        suspects, unsure = (
-            _rank(job, model, output, f"{name}_" if name else "")
-            if output and is_readable
-            else (None, None)
-        )
+        title = f": {name or target}" if len(model.diagnostics_) > 1 else ""
+        suspects = unsure = None
+        if output and (names or len(model.diagnostics_) == 1):
+            suspects, unsure = _rank(job, model, output, f"{name}_" if name else "")
         yield from sections.accuracy(model, target, title)
         yield from sections.label_noise(model)
         yield from sections.suspects(model, target, title, suspects)
@@ -61,18 +58,12 @@ def _rank(job: Job, model: Any, output: Table, prefix: str) -> list[Any]:
     """The suspect labels and the least sure unlabelled rows, with the columns to show."""
     is_classifier = hasattr(model, "classes_")
     ids = output.find(list(filter(None, [output.record.get("options", {}).get("id")])))
-    unsure = [
-        prefix + name
-        for name in (
-            ("prediction", "confidence")
-            if is_classifier
-            else ("prediction", "std", "lower", "upper")
-        )
-    ]
+    doubts = ["confidence"] if is_classifier else ["std", "lower", "upper"]
+    unsure = [prefix + name for name in ("prediction", *doubts)]
     suspect = [prefix + name for name in ("held_out", "label_quality") if output.has(prefix + name)]
     rows = output.read([*ids, *output.find([*unsure, *suspect])])
     if job.sources["output"].kind == "csv":
-        text = {*ids, *(unsure[:1] + suspect[:1]) * is_classifier}
+        text = {*ids, *unsure[:1], *suspect[:1]} if is_classifier else set(ids)
         rows = replace(rows, blocks=rows.blocks.map(_as_written, text=text))
     quality = suspect[1] if suspect else None
     rankings = [

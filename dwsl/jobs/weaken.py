@@ -115,9 +115,8 @@ class _Values:
     def __call__(
         self, clean: Any, span: range, is_exact: np.ndarray, is_weak: np.ndarray, rng: Any
     ) -> tuple[Any, Any]:
-        noisy = as_floats(clean, "the target", span)[
-            :, 0
-        ] + is_weak * self.std * rng.standard_normal(len(span))
+        noise = is_weak * self.std * rng.standard_normal(len(span))
+        noisy = as_floats(clean, "the target", span)[:, 0] + noise
         values = np.where(is_exact | is_weak, noisy, np.nan)
         return values, is_weak * self.std + 0 * values
 

@@ -1,4 +1,4 @@
-"""Class probabilities, rows x classes in float64. NumPy is slow along so short an axis."""
+"""Class probabilities, rows x classes. NumPy is slow along so short an axis."""
 
 import numpy as np
 
@@ -10,9 +10,18 @@ from dwsl.kernels.tiles import transpose_into
 _LEAST = 1e-30  # Even a class that the model rules out can win, if the label rules out the rest.
 
 
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """In the precision of ``logits``, by way of its transpose."""
+    values = np.array(logits.T, order="C")
+    values -= values.max(axis=0)
+    np.exp(values, out=values)
+    values /= values.sum(axis=0)
+    return values.T
+
+
 @kernel
 def softmax_into(logits: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """Fills ``out[rows]``."""
+    """From float32 logits, into the float64 ``out[rows]``."""
     c = logits.shape[1]
     tile = np.empty((c, LANES), np.float32)
     for start in range(0, len(logits), LANES):

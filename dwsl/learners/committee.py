@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from dwsl.features.scan import Scaler
 from dwsl.graph.ensemble import Ensemble
+from dwsl.kernels.probabilities import softmax
 from dwsl.learners.boosting import BoostedTrees
 from dwsl.learners.crossfit import CrossFit, Job, Learner, Path, cross_fit, first_fold
 from dwsl.learners.embedding import Embedding
@@ -51,7 +51,7 @@ class Partitions:
 
     def __call__(self, Z: np.ndarray) -> np.ndarray:
         points = self.embedding(Z)
-        return self.ensemble.cells(points, Scaler.identity(points.shape[1]))
+        return self.ensemble.cells(points)
 
 
 @dataclass(frozen=True)
@@ -150,12 +150,3 @@ def blend_weights(predictions: list[np.ndarray], targets: Examples, least: float
         if weights[kept].min() >= least:
             return weights
         kept[np.flatnonzero(kept)[weights[kept].argmin()]] = False
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    """Over the columns of rows x classes, which is much faster done on its transpose."""
-    values = np.array(logits.T, order="C")
-    values -= values.max(axis=0)
-    np.exp(values, out=values)
-    values /= values.sum(axis=0)
-    return values.T

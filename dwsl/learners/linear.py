@@ -59,9 +59,8 @@ def fit_sample(
     start: np.ndarray | None = None,
 ) -> Minimum:
     def sums(network: Network, curvature: Curvature | None) -> tuple[Any, ...]:
-        return *network.loss_and_gradient(examples), *(
-            curvature.measure(network, examples) if curvature else ()
-        )
+        hessian = curvature.measure(network, examples) if curvature else ()
+        return *network.loss_and_gradient(examples), *hessian
 
     penalty = _penalty(examples, l2)
     objective = _Objective(sums, Curvature.for_sample(examples), penalty, examples.total_weight)

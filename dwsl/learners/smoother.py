@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from dwsl.engine.progress import unwatched
-from dwsl.features.scan import Scaler
 from dwsl.graph import kmeans, woodbury
 from dwsl.graph.ensemble import Ensemble
 from dwsl.graph.packing import by_word
@@ -67,7 +66,7 @@ class SmootherLearner:
         )
         with unwatched():
             ensemble = kmeans.fit_ensemble(points[:: max(1, len(points) // 30_000)], sizes, seed)
-        return cls(ensemble, ensemble.cells(points, Scaler.identity(points.shape[1])), settings)
+        return cls(ensemble, ensemble.cells(points), settings)
 
     def __call__(self, fold: Fold) -> list[Candidate]:
         train, packing = fold.train.evened(), self.ensemble.packing

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from dwsl.features.scan import Scaler
 from dwsl.graph.ensemble import Ensemble
 from dwsl.learners.crossfit import cross_fit
 from dwsl.learners.embedding import Embedding
@@ -30,10 +29,7 @@ class Correction:
 
     def __call__(self, Z: np.ndarray, guide: np.ndarray) -> np.ndarray:
         points = _points(self.embedding, Z, guide)
-        return (
-            self.step
-            * self.smoother(self.ensemble.cells(points, Scaler.identity(points.shape[1])))[:, 0]
-        )
+        return self.step * self.smoother(self.ensemble.cells(points))[:, 0]
 
 
 def fit_correction(

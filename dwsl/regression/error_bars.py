@@ -106,8 +106,7 @@ class ErrorBars:
         self, prediction: np.ndarray, signs: np.ndarray, labels: Readings, weight: np.ndarray
     ) -> ErrorBars:
         _, means, variances = self.mixture[:, :, None]
-        # The constant is free, but held near its start so that very noisy labels cannot drive it to
-        # 0.
+        # The constant is held near its start, or very noisy labels would drive the scale to 0.
         centre = np.append(self.slopes[0], 0 * self.slopes[1:])
         precision = np.append(1, np.full(len(signs), _SLOPE_STD**-2))
 

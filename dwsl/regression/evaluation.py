@@ -43,7 +43,7 @@ def evaluate(
         "baseline": model.scale * float(np.sqrt(np.average(spread, weights=weight))),
         "baseline_is": "always the mean",
         "coverage": float(np.average(is_covered, weights=weight)),
-        "against": against + ", in new groups" * (labels.group is not None),
+        "against": against if labels.group is None else f"{against}, in new groups",
         "rows": len(rows),
     }
 

@@ -7,6 +7,8 @@ from html import escape
 from io import BytesIO
 from typing import Any
 
+from dwsl.errors import listing
+
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
@@ -52,24 +54,18 @@ def figures(*captioned: tuple[Any, str]) -> str:
 
 
 def shown(value: Any) -> str:
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
     if isinstance(value, float):
-        return (
-            ""
-            if value != value
-            else f"{value:,.0f}"
-            if 1e4 <= abs(value) < 1e15
-            else f"{value:.4g}"
-        )
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     if isinstance(value, dict):
         return ", ".join(
             f"{key}: " + (f"({shown(v)})" if isinstance(v, dict) else shown(v))
             for key, v in value.items()
         )
     if isinstance(value, list | tuple):
-        return ", ".join(map(shown, value[:100])) + f" and {len(value) - 100} more" * (
-            len(value) > 100
-        )
-    return "" if value is None else str(value)
+        return listing(map(shown, value), 100)
+    return str(value)
 
 
 def _figure(figure: Any, caption: str) -> str:

@@ -25,10 +25,8 @@ def accuracy(model: Any, target: int, name: str) -> Iterator[str]:
         "p",
         f"The {'error rate' if is_classifier else 'root mean square error'} on new rows is about "
         f"{number(found['error'])} (95% interval {low} to {high}). Predicting "
-        f"{found['baseline_is']} "
-        f"would give {number(found['baseline'])}. This is measured on {found['rows']:,} held-out "
-        "rows, "
-        f"against {found['against']}.",
+        f"{found['baseline_is']} would give {number(found['baseline'])}. This is measured on "
+        f"{found['rows']:,} held-out rows, against {found['against']}.",
     )
     yield html.figures(
         (plot.estimated_error(model, target), "The estimated error beside a naive baseline.")
@@ -138,12 +136,8 @@ def _label(model: Any, rows: dict[str, np.ndarray], j: int | None) -> str:
     value, std, lower, upper = (
         float(rows[f"label{part}"][j]) for part in ("", "_std", "_lower", "_upper")
     )
-    if lower == lower:
-        return (
-            f"<{shown(upper)}"
-            if lower == -np.inf
-            else f">{shown(lower)}"
-            if upper == np.inf
-            else f"{shown(lower)}..{shown(upper)}"
-        )
-    return shown(value) + f" \u00b1 {shown(std)}" * (std > 0)
+    if np.isnan(lower):
+        return f"{shown(value)} \u00b1 {shown(std)}" if std > 0 else shown(value)
+    if lower == -np.inf:
+        return f"<{shown(upper)}"
+    return f">{shown(lower)}" if upper == np.inf else f"{shown(lower)}..{shown(upper)}"

@@ -46,8 +46,7 @@ class Annotators:
         if answers.size * c > _MOST_ENTRIES:
             raise InputError(
                 f"{len(names)} annotators of {c} classes need {answers.size * c} confusion "
-                "entries, "
-                f"and the limit is {_MOST_ENTRIES}; merge annotators who have few answers"
+                f"entries, and the limit is {_MOST_ENTRIES}; merge annotators with few answers"
             )
         one_sided = (np.count_nonzero(answers, axis=1) == 1) & (totals < n_rows)
         # A person with few answers may give the same one by chance. Among rules it is a rule.
@@ -81,9 +80,8 @@ class Annotators:
             matrix[people] = _people(counts[people])
         if (rules := self.is_rule).any():
             # The first guess stands for some firings, which keeps a rare rule on its own class.
-            guess = Annotators.first_guess(
-                self.names, self.answers, int(self.answers.sum())
-            ).matrix[rules]
+            start = Annotators.first_guess(self.names, self.answers, int(self.answers.sum()))
+            guess = start.matrix[rules]
             guess /= np.maximum(guess.sum(axis=(1, 2), keepdims=True), 1e-30)
             matrix[rules] = np.minimum((counts[rules] + _POOLED_ANSWERS * guess) / mass, 0.99)
         return replace(self, matrix=matrix, prior=mass / mass.sum())
@@ -111,9 +109,8 @@ class Annotators:
         """What each answer adds to the log-likelihood of a row on which every rule is silent."""
         silent = np.log1p(-self.matrix.sum(axis=1) * self.is_rule[:, None])
         table = np.log(np.maximum(self.matrix, 1e-12)) - silent[:, None]
-        return table.reshape(self.answers.size, -1).astype(np.float32), silent.sum(axis=0).astype(
-            np.float32
-        )
+        by_answer = table.reshape(self.answers.size, -1).astype(np.float32)
+        return by_answer, silent.sum(axis=0).astype(np.float32)
 
 
 def _people(counts: np.ndarray) -> np.ndarray:

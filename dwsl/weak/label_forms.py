@@ -178,8 +178,7 @@ def _survey_matrix(values: np.ndarray, span: range) -> Survey:
     if (bad := ~((values >= 0) & (values <= 1 + 1e-6)).all(axis=1) & ~blank).any():
         raise InputError(
             f"{row_name(span[bad.argmax()])} of y is not a candidate set of 0 and 1, "
-            "probabilities, "
-            "or all NaN; if its columns are annotators, pass Votes(y)"
+            "probabilities, or all NaN; if its columns are annotators, pass Votes(y)"
         )
     return Survey(
         labels=int((~blank).sum()), has_fractions=bool(((values > 0) & (values < 1)).any())
@@ -189,7 +188,11 @@ def _survey_matrix(values: np.ndarray, span: range) -> Survey:
 def _survey_names(block: Any) -> Survey:
     has_sets = False
     if isinstance(block, Answers):
-        block = block.label
+        if split_sets(block := block.label) is not None:
+            raise InputError(
+                f"a vote names one class, but some name several, as in 'cat{SEPARATOR}dog'; give "
+                "each answer an entry of its own, or each row one candidate set"
+            )
     elif (lists := split_sets(block)) is not None:
         has_sets = bool(pc.any(pc.not_equal(pc.list_value_length(lists), 1)).as_py())
         block = pc.list_flatten(lists)

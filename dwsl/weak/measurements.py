@@ -77,7 +77,8 @@ class Targets:
             counts = _count(blocks)
         targets = cls(blocks, labels.shape[1:], getattr(labels, "names", None), *counts)
         for j in np.flatnonzero(targets.value.count == 0):
-            which = f" for target {targets.names[j] if targets.names else j}" * bool(targets.shape)
+            name = targets.names[j] if targets.names else j
+            which = f" for target {name}" if targets.shape else ""
             raise InputError(f"there are no labels{which}: every value is missing")
         return targets
 
@@ -125,10 +126,8 @@ def read_block(
     def refuse(bad: np.ndarray, problem: str) -> None:
         if bad.any():
             row, column = np.argwhere(bad)[0]
-            raise InputError(
-                f"{problem} in {row_name(span[rows[row]])}"
-                + f", column {column}" * (bad.shape[1] > 1)
-            )
+            which = f", column {column}" if bad.shape[1] > 1 else ""
+            raise InputError(f"{problem} in {row_name(span[rows[row]])}{which}")
 
     value = parts["value"]
     refuse(np.isinf(value), "y has an infinite value")
@@ -179,9 +178,8 @@ def _resolve_limits(
 
 
 def _numeric_answers(answers: Answers) -> Answers:
-    values = as_floats(answers.label, "the votes", range(len(answers.label)))[:, 0].astype(
-        np.float64
-    )
+    cells = as_floats(answers.label, "the votes", range(len(answers.label)))
+    values = cells[:, 0].astype(np.float64)
     return answers.keeping(values, values == values)
 
 

@@ -43,8 +43,7 @@ class Raters:
             squares = np.bincount(who, (gap - bias[who]) ** 2 + doubt[given.row], size)
             pooled = np.exp(np.average(np.log(variance), weights=np.minimum(counts, 10)))
             variance = (squares + _POOLED_ANSWERS * pooled) / (counts + _POOLED_ANSWERS) + least
-            # The prediction shares the crowd's bias, so only differences between raters can be
-            # learnt.
+            # The prediction shares the crowd's bias, so only raters' differences can be learnt.
             shared = np.average(bias, weights=counts / variance / precision)
             offset, bias = offset - shared, bias - shared * (counts > 0)
             bias_variance = np.mean((bias**2 + 1 / precision)[counts > 0]) + least
@@ -55,9 +54,8 @@ class Raters:
         """Each row's best value from its answers alone, and that value's standard deviation."""
         precision = 1 / self.variance[given.annotator]
         total = given.sums(precision)
-        return given.sums(
-            precision * (given.label - self.bias[given.annotator])
-        ) / total, total**-0.5
+        weighted = given.sums(precision * (given.label - self.bias[given.annotator]))
+        return weighted / total, total**-0.5
 
     def table(self) -> pd.DataFrame:
         columns = {"answers": self.answers, "bias": self.bias, "std": np.sqrt(self.variance)}

@@ -32,9 +32,8 @@ def groups_of(groups: Any, rows: np.ndarray, span: range) -> np.ndarray | None:
     positions = positions[rows]
     if (blank := np.array([clean_name(name) is None for name in distinct])[positions]).any():
         raise InputError(f"{row_name(span[rows[blank.argmax()]])} has a label but no group")
-    return np.array([zlib.crc32(spelling(name).encode()) for name in distinct], np.uint32)[
-        positions
-    ]
+    numbers = np.array([zlib.crc32(spelling(name).encode()) for name in distinct], np.uint32)
+    return numbers[positions]
 
 
 def require_some_weight(total: float) -> None:

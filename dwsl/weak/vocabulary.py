@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dwsl.engine.inputs import as_cells
 from dwsl.errors import InputError, listing
-from dwsl.features.text import BLANKS
+from dwsl.features.text import BLANKS, PADDING
 
 UNLABELLED = -1
 MOST_CLASSES = 10_000
@@ -21,7 +21,7 @@ def clean_name(value: Any) -> Any:
     """Text is trimmed, a whole float is an integer, and anything missing is None."""
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, str):
-        return None if value.strip().lower() in BLANKS else value.strip()
+        return None if _trimmed(value).lower() in BLANKS else _trimmed(value)
     if value is None or pd.isna(value):
         return None
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -30,11 +30,15 @@ def clean_name(value: Any) -> Any:
 def spelling(name: Any) -> str:
     """Equal for 1, 1.0, "1" and "1.0", which one file format turns into another."""
     text = (
-        unicodedata.normalize("NFKC", name).strip()
+        _trimmed(unicodedata.normalize("NFKC", name))
         if isinstance(name, str)
         else str(clean_name(name))
     )
     return text.removesuffix(".0") if text.lstrip("-").removesuffix(".0").isdigit() else text
+
+
+def _trimmed(text: str) -> str:
+    return text.rstrip(PADDING).strip()
 
 
 def distinct_values(values: Any) -> tuple[list[Any], np.ndarray]:
