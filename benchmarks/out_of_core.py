@@ -38,7 +38,7 @@ JOBS = {  # How to generate the data, and the command.
 def score(output, data):
     command = [Path(sys.executable).with_name("dwsl"), "evaluate", output, data]
     scores = json.loads(subprocess.check_output([*command, "--target", "y_true", "--json", "-q"]))
-    name = "mwd" if "mwd" in scores else "error"
+    name = next(name for name in ("mwd", "rmse", "error") if name in scores)
     return f"{name} {scores[name]:.3g}"
 
 
