@@ -50,7 +50,8 @@ class Destination:
         try:
             draft.begin()
             has_begun = True
-            yield draft.new
+            with self._swap.writing(draft):
+                yield draft.new
         except BaseException as error:
             was_withdrawn = (
                 has_begun and isinstance(error, FileNotFoundError) and not draft.claim.exists()

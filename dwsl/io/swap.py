@@ -7,11 +7,12 @@ import errno
 import os
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
 from dwsl.engine.location import Location, for_each
 from dwsl.errors import InputError
+from dwsl.io.flushing import flush, flushing_early
 from dwsl.io.lease import Lease
 
 
@@ -49,6 +50,10 @@ class _Swap:
     def _all_drafts(self) -> list[Draft]:
         return [Draft(folder) for folder in self.drafts.children() if folder.name != "lease"]
 
+    def writing(self, draft: Draft) -> AbstractContextManager[None]:
+        """Around the writing of a draft."""
+        return nullcontext()
+
     def lost_race(self) -> InputError:
         return InputError(f"another job wrote {self.output} while this one ran; its output stands")
 
@@ -56,9 +61,12 @@ class _Swap:
 class FolderSwap(_Swap):
     """On a file system, where renaming is atomic and needs no lock."""
 
+    def writing(self, draft: Draft) -> AbstractContextManager[None]:
+        return flushing_early(draft.new)
+
     def publish(self, draft: Draft, require_replaceable: Callable[[], None]) -> None:
         try:
-            _flush(draft.new)
+            flush(draft.new.files())
             if not draft.claim.exists():
                 raise self.lost_race()
             if not self._move_in(draft):
@@ -163,13 +171,3 @@ def _chunks_then_metadata(store: Location) -> list[list[Location]]:
         is_metadata = file.name == "zarr.json"
         groups[is_metadata + (is_metadata and file.parent.name == store.name)].append(file)
     return groups
-
-
-def _flush(location: Location) -> None:
-    """A rename can reach the disk before the data does."""
-
-    def flush(file: Location) -> None:
-        with open(file.url, "rb") as opened:
-            os.fsync(opened.fileno())
-
-    for_each(flush, location.files())

@@ -30,10 +30,11 @@ def sum_small_trees(
     values = np.empty((n_nodes + leaves.shape[1], _TILES, LANES), np.float32)
     step = _TILES * LANES
     for start in range(0, len(Z), step):
-        for tile in range(_TILES):
-            transpose_into(Z, start + tile * LANES, tiles[tile])
-            for k in range(outputs):
-                store(sums, (tile * outputs + k) * LANES, splat(0))
+        firsts = range(start, min(start + step, len(Z)), LANES)
+        for tile, first in enumerate(firsts):
+            transpose_into(Z, first, tiles[tile])
+        for k in range(_TILES * outputs):
+            store(sums, k * LANES, splat(0))
         for t in range(len(splits)):
             for leaf in range(leaves.shape[1]):
                 value = splat(leaves[t, leaf])
@@ -55,8 +56,8 @@ def sum_small_trees(
             for tile in range(_TILES):
                 at = (tile * outputs + t % outputs) * LANES
                 store(sums, at, load(sums, at) + load(values, tile * LANES))
-        for tile in range(_TILES):
-            transpose_back(sums[tile], start + tile * LANES, out)
+        for tile, first in enumerate(firsts):
+            transpose_back(sums[tile], first, out)
     return out
 
 
