@@ -10,7 +10,7 @@ from dwsl.features.scan import Moments
 from dwsl.graph.ensemble import Ensemble
 from dwsl.graph.kmeans import fit_ensemble
 from dwsl.graph.packing import Packing
-from dwsl.kernels import probabilities
+from dwsl.kernels import probabilities, thin, tiles
 
 
 @given(
@@ -30,6 +30,17 @@ def test_each_row_gets_its_nearest_centroid(n, d, n_clusters, dtype):
         np.testing.assert_allclose(
             distances[np.arange(n), ids], distances.min(axis=1), atol=1e-4 * d
         )
+
+
+@given(st.integers(0, 100), st.integers(1, 70), st.integers(1, 6))
+def test_products_match_numpys(n, d, k):
+    rng = np.random.default_rng([n, d])
+    X, vectors, weights = (rng.random(shape, np.float32) for shape in ((n, d), (k, d), (k, n)))
+    products = X.astype(float) @ vectors.T
+    quads = tiles.as_quads(vectors, np.ones(k))
+    np.testing.assert_allclose(tiles.project(X, quads, k), products + 1, rtol=1e-5)
+    np.testing.assert_allclose(thin.dot_rows(vectors, X), products.T, rtol=1e-5)
+    np.testing.assert_allclose(thin.sum_rows(weights, X), weights @ X.astype(float), rtol=1e-5)
 
 
 @given(st.integers(2, 300), st.integers(1, 40), st.sampled_from([0, 1e9]))

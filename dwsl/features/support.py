@@ -35,7 +35,7 @@ class Support:
         )
 
     def distance(self, Z: np.ndarray) -> np.ndarray:
-        return nearest_distance(Z, self._quads)[:, 0]
+        return nearest_distance(np.ascontiguousarray(Z), self._quads)[:, 0]
 
     @cached_property
     def _quads(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A vector of 16 float32 lanes for Numba kernels.
+"""A vector of float32 lanes for Numba kernels.
 
 LLVM vectorises loops but will not keep a tile of accumulators in registers, which is what a fused
 distance kernel needs. These are LLVM's portable vectors, so they compile to AVX2, AVX-512 or NEON.
@@ -15,9 +15,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+# Two registers' worth, so that four running sums keep the multiply-add units busy.
+LANES = 32 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 16
+SQUARE = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -36,9 +39,9 @@ class _VectorModel(models.PrimitiveModel):
 _vector = _VectorType()
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, to: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [offset]), to.as_pointer())
 
 
 def _is_flat(array: Any) -> bool:
@@ -48,7 +51,8 @@ def _is_flat(array: Any) -> bool:
 @intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4, typ=_VECTOR)
+        address = _address(context, builder, array, args[0], args[1], _VECTOR)
+        return builder.load(address, align=4, typ=_VECTOR)
 
     return (_vector(array, types.intp), emit) if _is_flat(array) else None
 
@@ -56,9 +60,37 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        address = _address(context, builder, array, args[0], args[1], _VECTOR)
+        builder.store(args[2], address, align=4)
 
     return (types.void(array, types.intp, _vector), emit) if _is_flat(array) else None
+
+
+@intrinsic
+def transpose_square(_: Any, rows: Any, at: Any, width: Any, tile: Any, to: Any) -> Any:
+    """SQUARE x SQUARE values, from rows of this width into as many lanes of a tile."""
+    line = ir.VectorType(ir.FloatType(), SQUARE)
+    half = SQUARE // 2
+    zipped = [i // 2 + i % 2 * SQUARE for i in range(2 * SQUARE)]
+    order = ir.VectorType(ir.IntType(32), SQUARE)
+    interleavings = order(zipped[:SQUARE]), order(zipped[SQUARE:])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source, start, stride, target, place = args
+        lines = []
+        for i in range(SQUARE):
+            offset = builder.add(start, builder.mul(stride, stride.type(i)))
+            address = _address(context, builder, rows, source, offset, line)
+            lines.append(builder.load(address, align=4, typ=line))
+        for _ in range(half.bit_length()):  # Three perfect shuffles transpose 8 x 8.
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [builder.shuffle_vector(*pair, way) for pair in pairs for way in interleavings]
+        for i, column in enumerate(lines):
+            offset = builder.add(place, place.type(i * LANES))
+            builder.store(column, _address(context, builder, tile, target, offset, line), align=4)
+
+    signature = types.void(rows, types.intp, types.intp, tile, types.intp)
+    return (signature, emit) if _is_flat(rows) and _is_flat(tile) else None
 
 
 @intrinsic
@@ -85,7 +117,7 @@ def _lanewise(emit: Callable[..., Any]) -> Any:
 def _llvm(builder: Any, name: str, vector: Any) -> Any:
     kind = ir.FunctionType(_VECTOR, [_VECTOR])
     return builder.call(
-        get_or_insert_function(builder.module, kind, f"llvm.{name}.v16f32"), [vector]
+        get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), [vector]
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dwsl.kernels.jit import inlined, kernel
-from dwsl.kernels.simd import LANES, load, splat, store
+from dwsl.kernels.simd import LANES, SQUARE, load, splat, store, transpose_square
 
 # Standardised values are clipped here, so that their squares stay finite in float32.
 FARTHEST = np.float32(1e12)
@@ -27,10 +27,17 @@ def standardise_into(
 
 @inlined
 def transpose_into(Z: np.ndarray, first: int, tile: np.ndarray) -> None:
-    """Lanes past the last row repeat it."""
+    """``Z`` is float32 in C order. Lanes past the last row repeat it."""
+    d = Z.shape[1]
+    if d >= SQUARE and first + LANES <= len(Z):
+        for column in range(0, d, SQUARE):
+            left = min(column, d - SQUARE)  # The last square overlaps the one before.
+            for lane in range(0, LANES, SQUARE):
+                transpose_square(Z, (first + lane) * d + left, d, tile, left * LANES + lane)
+        return
     for lane in range(LANES):
         row = np.uintp(min(first + lane, len(Z) - 1))
-        for j in range(Z.shape[1]):
+        for j in range(d):
             tile[j, lane] = Z[row, j]
 
 

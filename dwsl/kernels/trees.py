@@ -9,7 +9,7 @@ from dwsl.kernels.jit import kernel
 from dwsl.kernels.simd import LANES, if_less, load, splat, store
 from dwsl.kernels.tiles import transpose_back, transpose_into
 
-_TILES = 4  # Evaluated together, so that a node is fetched once for 64 rows.
+_TILES = 64 // LANES  # Evaluated together, so that a node is fetched once for 64 rows.
 _WALKERS = 16
 
 

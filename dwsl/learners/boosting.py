@@ -27,6 +27,7 @@ class BoostedTrees:
     level: np.ndarray
 
     def __call__(self, Z: np.ndarray) -> np.ndarray:
+        Z = np.ascontiguousarray(Z)
         sums = sum_small_trees(Z, self.splits, self.thresholds, self.leaves, len(self.level))
         return sums + self.level
 

@@ -49,6 +49,7 @@ class Embedding:
         return replace(self, slopes=matrix.T @ self.slopes, constants=matrix.T @ self.constants)
 
     def __call__(self, Z: np.ndarray) -> np.ndarray:
+        Z = np.ascontiguousarray(Z)
         return warp_and_project(Z, self.centre, self.scale, self._quads, len(self.slopes))
 
     @cached_property

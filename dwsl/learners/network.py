@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from dwsl.kernels.thin import dot_rows, sum_rows
 from dwsl.kernels.tiles import as_quads, project
 from dwsl.learners.examples import Examples
 
@@ -66,7 +67,7 @@ class Network:
     def __call__(self, Z: Any) -> np.ndarray:
         """Logits, rows x classes."""
         if self.is_linear and isinstance(Z, np.ndarray):
-            return project(Z, self._quads, self.sizes[-1])
+            return project(np.ascontiguousarray(Z), self._quads, self.sizes[-1])
         rows = self.stretch_rows(Z)
         stretches = (Z[first : first + rows] for first in range(0, max(Z.shape[0], 1), rows))
         return np.concatenate([self.activations(part)[-1].T for part in stretches])
@@ -80,7 +81,7 @@ class Network:
         """Each layer's input and then the logits, all units x rows."""
         values = [Z.T]
         for depth, (weights, biases) in enumerate(self.layers, 1):
-            out = np.ascontiguousarray(weights @ values[-1])
+            out = dot_rows(weights, values[-1].T)
             out += biases[:, None]
             if depth < len(self.layers):
                 np.maximum(out, 0, out=out)
@@ -101,7 +102,7 @@ class Network:
             total += stretch.loss_and_gradient(slope)
             for depth in reversed(range(len(inputs))):
                 by_weight, by_bias = gradient.layers[depth]
-                by_weight += slope @ inputs[depth].T
+                by_weight += sum_rows(slope, inputs[depth].T)
                 by_bias += slope.sum(axis=1)
                 if depth:
                     slope = single.layers[depth][0].T @ slope
