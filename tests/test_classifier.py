@@ -184,15 +184,14 @@ def test_the_graph_uses_unlabelled_rows():
 
 @pytest.mark.parametrize("model", ["linear", "auto"])
 def test_the_noise_is_learnt_and_wrong_labels_are_found(model):
-    X, y, _ = softmax_world(5000, strength=5)
-    z = SKEWED.sample(y[:3000])
-    fitted = WeakClassifier(model=model).fit(X[:3000], z)
-    np.testing.assert_allclose(fitted.mixing_.matrix, SKEWED.matrix, atol=0.06)
-    assert average_precision_score(z != y[:3000], -fitted.label_quality_) > 0.9
-    assert np.mean(fitted.transduction_ == y[:3000]) > np.mean(fitted.held_out_ == y[:3000]) > 0.87
-    assert fitted.evaluation_["accuracy"] == pytest.approx(
-        fitted.score(X[3000:], y[3000:]), abs=0.04
-    )
+    n = 8000  # An entry of the matrix then has a standard error of about 0.014.
+    X, y, _ = softmax_world(n + 2000, strength=5)
+    z = SKEWED.sample(y[:n])
+    fitted = WeakClassifier(model=model).fit(X[:n], z)
+    np.testing.assert_allclose(fitted.mixing_.matrix, SKEWED.matrix, atol=0.05)
+    assert average_precision_score(z != y[:n], -fitted.label_quality_) > 0.9
+    assert np.mean(fitted.transduction_ == y[:n]) > np.mean(fitted.held_out_ == y[:n]) > 0.87
+    assert fitted.evaluation_["accuracy"] == pytest.approx(fitted.score(X[n:], y[n:]), abs=0.04)
 
 
 def test_trusted_rows_reveal_labels_that_are_mostly_swapped():
