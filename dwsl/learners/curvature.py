@@ -53,11 +53,11 @@ class Curvature:
         spread = f * (1 - f) * weight
         if self.form == "diagonal":
             return spread @ (Z * Z), spread.sum(axis=1)
-        Z = np.column_stack([Z, np.ones(len(Z), np.float32)])
         if self.form == "dense":
+            Z = np.column_stack([Z, np.ones(len(Z), np.float32)])
             return (_dense(_logit_curvature(examples, logits, f), Z),)
         scaled = Z * np.sqrt(spread.sum(axis=0))[:, None]
-        return np.diag(f @ weight) - (f * weight) @ f.T, scaled.T @ scaled
+        return spread.sum(axis=1), spread @ Z, scaled.T @ scaled
 
     def invert(
         self, sums: tuple[np.ndarray, ...], penalty: Network, total: float
@@ -108,13 +108,28 @@ def _solve_dense(hessian: np.ndarray, ridge: np.ndarray) -> Any:
     return lambda G: (inverse @ (G - G.mean(axis=0)).ravel()).reshape(G.shape)
 
 
-def _solve_factored(by_class: np.ndarray, by_feature: np.ndarray, ridge: np.ndarray) -> Any:
-    """As if the Hessian were one Kronecker product. For a start from 0 this is whitening."""
-    a, U = np.linalg.eigh(by_class)
-    b, V = np.linalg.eigh(by_feature)
-    curvature = np.abs(np.outer(a, b)) / max(a.sum(), 1e-30)
-    curvature += ridge[0] @ V**2 + _FLOOR * curvature.max() + 1e-12
-    return lambda G: U @ (U.T @ (G - G.mean(axis=0)) @ V / curvature) @ V.T
+def _solve_factored(
+    mass: np.ndarray, sums: np.ndarray, squares: np.ndarray, ridge: np.ndarray
+) -> Any:
+    """As if each class's doubtful rows had a centre of their own, and all shared one covariance.
+
+    For a start from 0 this is whitening.
+    """
+    on_bias = mass + ridge[:, -1] + _FLOOR * mass.max() + 1e-12
+    centres = sums / on_bias[:, None]
+    spectrum, basis = np.linalg.eigh(squares - sums.T @ centres)
+    on_weights = np.outer(mass / max(mass.sum(), 1e-30), np.abs(spectrum))
+    coupling = len(mass) / max(len(mass) - 1, 1)  # What one class gains, the others lose.
+    on_weights = coupling * on_weights + ridge[:, :-1] + _FLOOR * on_weights.max() + 1e-12
+
+    def solve(G: np.ndarray) -> np.ndarray:
+        G = G - G.mean(axis=0)
+        weights = ((G[:, :-1] - G[:, -1:] * centres) @ basis / on_weights) @ basis.T
+        biases = G[:, -1] / (coupling * on_bias) - np.einsum("kj,kj->k", weights, centres)
+        step = np.column_stack([weights, biases])
+        return step - step.mean(axis=0)
+
+    return solve
 
 
 def _solve_diagonal(by_weight: np.ndarray, by_bias: np.ndarray, ridge: np.ndarray) -> Any:

@@ -33,8 +33,9 @@ def minimise(
     """Stops when the next step promises less than ``tolerance``, and takes that step unchecked.
 
     Every other step must lower the loss, which is the safeguard where it is not convex.
-    Curvature is measured at the start and at the evaluations numbered in ``refreshes``. If it
-    ``is_newton``, gains shrink steadily, and what counts is the gain after the next.
+    Curvature is measured at the start and, while there is more to gain, at the evaluations numbered
+    in ``refreshes``. If it ``is_newton``, gains shrink steadily, and what counts is the gain after
+    the next.
     """
     loss, gradient, measured = objective(point, True)
     precondition: Preconditioner = measured or np.positive
@@ -53,9 +54,8 @@ def minimise(
         while True:
             if evaluations >= most:
                 return Minimum(point, evaluations, False)
-            new_loss, new_gradient, measured = objective(
-                point + step * direction, evaluations in refreshes
-            )
+            refresh = evaluations in refreshes and promise > tolerance
+            new_loss, new_gradient, measured = objective(point + step * direction, refresh)
             evaluations += 1
             if new_loss <= loss + 1e-4 * step * slope + _ROUNDING * abs(loss):
                 break
