@@ -4,7 +4,7 @@ import click
 
 import dwsl
 from dwsl_cli import data, job_file, learning
-from dwsl_cli.running import exit_on_sigterm
+from dwsl_cli.running import collect_garbage_rarely, exit_on_sigterm
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -34,5 +34,6 @@ for command in (
 
 
 def main() -> None:
+    collect_garbage_rarely()
     exit_on_sigterm()
     cli()

@@ -1,6 +1,8 @@
 """Around every command: progress, the summary, short errors and the exit status."""
 
+import atexit
 import functools
+import gc
 import json
 import signal
 import sys
@@ -44,6 +46,12 @@ def reported(command: Callable[..., dict[str, Any]]) -> Callable[..., None]:
 def exit_on_sigterm() -> None:
     """As an exception, so that drafts are removed and the cluster's work is cancelled."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+def collect_garbage_rarely() -> None:
+    """Full collections during imports and at exit would take a third of a small job's time."""
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
 
 
 def _explain(error: Exception) -> str:
