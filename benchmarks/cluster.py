@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import shutil
 import tempfile
 import time
 from contextlib import contextmanager
@@ -44,7 +46,9 @@ def workers(count, memory="auto"):
 
 
 def run_job(task, folder, name):
-    outputs = Outputs(f"{folder}/out.zarr", overwrite=True)
+    outputs = Outputs(f"{folder}/out.zarr")
+    shutil.rmtree(f"{folder}/out.zarr", ignore_errors=True)
+    os.sync()  # Earlier writes should not be charged to this job.
     return timed(
         lambda: getattr(fit, task)(
             Data([f"{folder}/{name}.zarr"]), Labels(["y"]), JOBS[task][1], outputs
@@ -63,7 +67,7 @@ def scaling_table(folder, n):
         for count in 1, 2:
             with workers(count):
                 run_job(task, folder, "warm")
-                seconds.append(run_job(task, folder, "data"))
+                seconds.append(min(run_job(task, folder, "data") for _ in range(3)))
         table.row(task, *seconds, seconds[0] / seconds[1])
 
 
