@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from dwsl_cli.main import cli
+from dwsl_cli.running import collect_garbage_rarely
 from hypothesis import HealthCheck, settings
 from servers import scheduler_process, worker_process
 
 from dwsl.engine import rows
 
+collect_garbage_rarely()  # It also shortens compiling.
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -53,7 +53,7 @@ def test_sparse_features_are_neither_densified_nor_scaled(small_sample, n):
     X = sparse.hstack(
         [X, sparse.csr_array(0.3 * np.eye(3)[np.roll(y, n // 2) * (np.arange(n) % 5 > 0)])], "csr"
     )
-    theirs = LogisticRegression(tol=1e-8).fit(X, y)
+    theirs = LogisticRegression(solver="newton-cg", tol=1e-8).fit(X, y)
     np.testing.assert_allclose(
         WeakClassifier(**CLEAN).fit(X, y).predict_proba(X), theirs.predict_proba(X), atol=1e-3
     )
