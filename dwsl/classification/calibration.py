@@ -10,6 +10,7 @@ import numpy as np
 from dwsl.classification.supervision import Supervision
 from dwsl.kernels.losses import FIXED
 from dwsl.kernels.probabilities import softmax
+from dwsl.stored import stored
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.mixing import Mixing
@@ -25,6 +26,7 @@ _PRIOR_STD = np.array([2.0, 0.4])
 _BIAS_STD = 0.2
 
 
+@stored("Link")
 @dataclass(frozen=True)
 class Link:
     """logits = a * score + b * log(score) + bias.

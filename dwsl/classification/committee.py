@@ -26,6 +26,7 @@ from dwsl.learners.examples import Examples
 from dwsl.learners.forest import ForestLearner
 from dwsl.learners.kernel_ridge import KernelLearner
 from dwsl.learners.linear import PENALTIES, LinearLearner
+from dwsl.stored import stored
 
 _MOST_CALIBRATION_VALUES = 200_000
 _MOST_FOREST_ROWS = 40_000
@@ -34,6 +35,7 @@ _MOST_BOOSTED_CLASSES = 30
 _STEPS_ON_ALL_VOTES = 3
 
 
+@stored("Committee")
 @dataclass(frozen=True)
 class Committee:
     members: tuple[Member, ...]

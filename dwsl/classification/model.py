@@ -16,6 +16,7 @@ from dwsl.features.support import Support
 from dwsl.kernels.probabilities import reweighted, softmax_into, winners
 from dwsl.learners.examples import Standardised
 from dwsl.learners.network import Network
+from dwsl.stored import stored
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.independent_mixing import IndependentMixing
@@ -26,6 +27,7 @@ _STRETCH_VALUES = 2**17
 _FEWEST_STRETCH_ROWS = 2048
 
 
+@stored("ClassifierModel")
 @dataclass(frozen=True)
 class ClassifierModel:
     classes: tuple[Any, ...]

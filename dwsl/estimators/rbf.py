@@ -15,6 +15,7 @@ from dwsl.estimators.base import feature_summary, require_positive
 from dwsl.estimators.regressor import LaplacianRegressor, label_summary
 from dwsl.features.scan import Scaler, scan
 from dwsl.features.support import Support
+from dwsl.stored import stored
 from dwsl.weak.measurements import Measurements, Targets
 
 _MOST_ROWS = 20_000
@@ -23,6 +24,7 @@ _BANDWIDTHS = 2.0 ** np.arange(-5, 1.5, 0.5)  # As shares of the median distance
 _FOLDS = 3
 
 
+@stored("RBFModel")
 @dataclass(frozen=True)
 class RBFModel:
     scaler: Scaler

@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 
 from dwsl.errors import InputError, row_name
 from dwsl.features.text import OR_CATEGORICAL, tidy, to_dates, to_numbers
+from dwsl.stored import stored
 
 MOST_INDICATORS = 64
 _HASH_BITS = 8
 
 
+@stored("Number")
 @dataclass(frozen=True)
 class Number:
     name: str
@@ -33,6 +35,7 @@ class Number:
         return cells.to_numpy()[:, None]
 
 
+@stored("Category")
 @dataclass(frozen=True)
 class Category:
     """An indicator for each common value. If there are more values, the rest are hashed."""
@@ -59,6 +62,7 @@ class Category:
         return codes[pc.index_in(cells, distinct).to_numpy()]
 
 
+@stored("Date")
 @dataclass(frozen=True)
 class Date:
     """The moment itself, and its place in the day, the week and the year."""
@@ -80,6 +84,7 @@ class Date:
         return np.column_stack([days, hour, weekday, (midnight - dates.astype("M8[Y]")) / day])
 
 
+@stored("Vector")
 @dataclass(frozen=True)
 class Vector:
     """A list of numbers in each cell, such as an embedding."""

@@ -29,8 +29,10 @@ from dwsl.features.columns import (
 )
 from dwsl.features.names import find_columns
 from dwsl.features.text import TextProfile, is_text
+from dwsl.stored import stored
 
 
+@stored("Encoding")
 @dataclass(frozen=True)
 class Encoding:
     n_inputs: int

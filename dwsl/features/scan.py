@@ -17,6 +17,7 @@ from dwsl.errors import InputError, row_name
 from dwsl.kernels.jit import read_only
 from dwsl.kernels.moments import has_infinity, shifted_sums
 from dwsl.kernels.tiles import standardise
+from dwsl.stored import stored
 
 Names = Sequence[str | int]
 
@@ -50,6 +51,7 @@ class Moments:
         return np.sqrt(self.squares / np.maximum(self.count, 1))
 
 
+@stored("Scaler")
 @dataclass(frozen=True)
 class Scaler:
     mean: np.ndarray

@@ -9,12 +9,14 @@ import numpy as np
 
 from dwsl.kernels.laplace import nearest_distance
 from dwsl.kernels.tiles import distance_quads
+from dwsl.stored import stored
 
 _LANDMARKS = 128
 _MEASURED_ROWS = 4000
 SHARE_OUTSIDE = 0.01
 
 
+@stored("Support")
 @dataclass(frozen=True)
 class Support:
     landmarks: np.ndarray  # Some standardised rows.

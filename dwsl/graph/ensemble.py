@@ -11,11 +11,13 @@ from dwsl.kernels.jit import read_only
 from dwsl.kernels.nearest import assign_cells
 from dwsl.kernels.pairs import as_pair_quads
 from dwsl.kernels.tiles import QUAD, as_quads
+from dwsl.stored import stored
 
 _FEWEST_PAIRED_FEATURES = 24
 _LEAST_RELATIVE_GAP = 1e-3  # A hundred times the rounding error of a squared distance.
 
 
+@stored("Ensemble")
 @dataclass(frozen=True)
 class Ensemble:
     centroids: np.ndarray  # All the partitions' centroids, stacked, in standardised coordinates.

@@ -12,9 +12,11 @@ from dwsl.features.support import Support
 from dwsl.graph import woodbury
 from dwsl.graph.ensemble import Ensemble
 from dwsl.graph.woodbury import Anchors, Graph, Solution
+from dwsl.stored import stored
 from dwsl.weak.measurements import Measurements, Targets
 
 
+@stored("TargetGroup")
 @dataclass(frozen=True)
 class TargetGroup:
     """Targets that are labelled on the same rows. The right-hand sides are [y, s]."""
@@ -33,6 +35,7 @@ class TargetGroup:
         return Anchors(rows, sides.T)
 
 
+@stored("LRCMModel")
 @dataclass(frozen=True)
 class LRCMModel:
     scaler: Scaler

@@ -12,10 +12,13 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
+from dwsl.stored import stored
+
 _WORD_SIZES = (256, 64, 16)
 _MOST_SHARED_CELLS = 768  # The co-occurrence of cells is dense, so it has to stay small.
 
 
+@stored("Packing")
 @dataclass(frozen=True)
 class Packing:
     n_clusters: tuple[int, ...]

@@ -26,6 +26,7 @@ from dwsl.errors import InputError
 from dwsl.graph.core import solve_core
 from dwsl.graph.packing import Packing, by_word
 from dwsl.kernels import membership
+from dwsl.stored import stored
 
 _CORES_IN_MEMORY = 12  # Running tasks, the reduction tree's pending inputs, and the solve's copies.
 _ROWS_PER_CORE_ENTRY = 0.25
@@ -50,6 +51,7 @@ class Graph:
     unlabelled_weight: float = 1.0  # v on unlabelled rows.
 
 
+@stored("Solution")
 @dataclass(frozen=True)
 class Solution:
     """All that is needed to evaluate the solution on any row, new or old."""

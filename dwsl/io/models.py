@@ -7,10 +7,10 @@ import numpy as np
 
 from dwsl.engine import stores
 from dwsl.engine.location import Location
-from dwsl.engine.state import read_state, write_state
 from dwsl.errors import InputError
 from dwsl.features.encoding import Encoding
-from dwsl.io import records
+from dwsl.io import records, state
+from dwsl.io.migrations import SavedModel, upgraded
 from dwsl.io.publish import Destination
 
 # These describe a machine rather than a model.
@@ -23,14 +23,17 @@ def save_model(estimator: Any, destination: Destination, **provenance: Any) -> N
         for name, value in estimator.get_params(deep=False).items()
         if name not in _UNSAVED_PARAMETERS
     }
+    parts = parameters, estimator.encoding_, estimator.model_, estimator.diagnostics_
+    try:
+        nodes = state.dismantle(parts)
+        state.assemble(nodes, _kind_of_parts(type(estimator)))  # Never write what will not load.
+    except state.StateError as error:
+        raise InputError(f"this model cannot be saved: {error}") from error
     with destination.draft() as draft:
         group = stores.create_group(draft)
-        state = write_state(
-            (parameters, estimator.encoding_, estimator.model_, estimator.diagnostics_), group
-        )
-        fields = provenance | {"estimator": type(estimator).__name__, "state": state}
+        fields = {"estimator": type(estimator).__name__, "state": state.write(nodes, group)}
         group.attrs[records.KEY] = records.new_record(
-            "model", **fields, fit=estimator.full_summary()
+            "model", **provenance, **fields, fit=estimator.full_summary()
         )
 
 
@@ -40,17 +43,24 @@ def load_model(where: Any, estimator_named: Callable[[str], Any]) -> Any:
     if record is None or record["kind"] != "model":
         problem = "is not a dwsl model" if location.exists() else "does not exist"
         raise InputError(f"{location} {problem}; models are written by --save or model.save")
-    cls = estimator_named(record["estimator"])
-    kind = tuple[dict[str, cls.parameter_type], Encoding, cls.model_type, list[Any]]  # type: ignore[name-defined]
     try:
-        parameters, encoding, model, diagnostics = read_state(
-            record["state"], kind, stores.open_store(location)
-        )
+        parameters, encoding, model, rows = state.read(record["state"], stores.open_store(location))
+        saved = SavedModel(record["estimator"], parameters, encoding, model, rows, record["fit"])
+        saved = upgraded(saved, record["format"])
+        cls = estimator_named(saved.estimator)
+        nodes = [saved.parameters, saved.encoding, saved.model, saved.diagnostics]
+        parameters, encoding, model, rows = state.assemble(nodes, _kind_of_parts(cls))
     except KeyError as error:
         raise InputError(f"{location} is damaged: part {error} is missing") from error
+    except state.StateError as error:
+        raise InputError(f"{location} is damaged: {error}") from error
     estimator = cls(**parameters)
     estimator.encoding_ = encoding
     estimator.model_ = model
-    estimator.summary_ = record["fit"]
-    estimator._diagnostics = diagnostics
+    estimator.summary_ = saved.summary
+    estimator._diagnostics = rows
     return estimator
+
+
+def _kind_of_parts(cls: Any) -> Any:
+    return tuple[dict[str, cls.parameter_type], Encoding, cls.model_type, list[Any]]

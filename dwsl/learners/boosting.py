@@ -13,12 +13,14 @@ from scipy import special
 from dwsl.kernels.trees import sum_small_trees
 from dwsl.learners.crossfit import Candidate, Fold
 from dwsl.learners.examples import Examples
+from dwsl.stored import stored
 
 _ROUNDS_PER_CHECK = 10
 _SCREENED_FEATURES = 64
 _MOST_VALIDATION_ROWS = 20_000
 
 
+@stored("BoostedTrees")
 @dataclass(frozen=True)
 class BoostedTrees:
     splits: np.ndarray

@@ -19,6 +19,7 @@ from dwsl.learners.forest import Forest
 from dwsl.learners.kernel_ridge import KernelRidge
 from dwsl.learners.network import Network
 from dwsl.learners.smoother import FEW_LABELS, Smoother, SmootherLearner
+from dwsl.stored import stored
 
 _LEAST_WEIGHT_ON_TRIAL = 0.005
 _FEWEST_JUDGES = 800
@@ -26,6 +27,7 @@ _WEIGHT_SPREAD = 0.3  # The prior's standard deviation for a member's weight.
 _LEAST_WEIGHT = 0.06  # A member below this is not worth its time in predictions.
 
 
+@stored("Member")
 @dataclass(frozen=True)
 class Member:
     """A model's folds. Their mean is its prediction."""
@@ -44,6 +46,7 @@ class Member:
         return softmax(total) if self.gives_logits else total
 
 
+@stored("Partitions")
 @dataclass(frozen=True)
 class Partitions:
     embedding: Embedding

@@ -9,11 +9,13 @@ import numpy as np
 
 from dwsl.kernels.laplace import warp_and_project
 from dwsl.kernels.tiles import as_quads
+from dwsl.stored import stored
 
 _MOST_DIMENSIONS = 192
 _FITTED_ROWS = 4000
 
 
+@stored("Embedding")
 @dataclass(frozen=True)
 class Embedding:
     centre: np.ndarray

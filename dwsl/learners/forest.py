@@ -10,6 +10,7 @@ import numpy as np
 from dwsl.kernels.trees import sum_deep_trees
 from dwsl.learners.boosting import just_above
 from dwsl.learners.crossfit import Candidate, Fold
+from dwsl.stored import stored
 
 _WORK = 3e6  # Trees times rows times features tried, for one fold.
 _SHRINKAGES = (0, 4, 16, 64)
@@ -18,6 +19,7 @@ _FEWEST_TREES = 8
 _MOST_LEAF_VALUES = 400_000
 
 
+@stored("Forest")
 @dataclass(frozen=True)
 class Forest:
     splits: np.ndarray

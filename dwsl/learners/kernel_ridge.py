@@ -17,6 +17,7 @@ from dwsl.kernels.tiles import QUAD, distance_quads
 from dwsl.learners.crossfit import Candidate, Fold
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
+from dwsl.stored import stored
 
 _TUNING_ROWS = 2500
 _TUNING_CENTRES = 250
@@ -27,6 +28,7 @@ _JITTER = 1e-5
 _SHAPES = ((0.0, 0.5), (1.0, 1.0), (1.0, 3.0))
 
 
+@stored("KernelRidge")
 @dataclass(frozen=True)
 class KernelRidge:
     embedding: Embedding

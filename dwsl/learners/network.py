@@ -13,11 +13,13 @@ from scipy import sparse
 from dwsl.kernels.thin import dot_rows, sum_rows
 from dwsl.kernels.tiles import as_quads, project
 from dwsl.learners.examples import Examples
+from dwsl.stored import stored
 
 _STRETCH_VALUES = 2**18  # Of standardised rows and activations, which should stay in cache.
 _FEWEST_STRETCH_ROWS = 512
 
 
+@stored("Network")
 @dataclass(frozen=True)
 class Network:
     sizes: tuple[int, ...]  # Features, hidden layers, outputs.

@@ -13,6 +13,7 @@ from dwsl.graph.packing import by_word
 from dwsl.graph.woodbury import Anchors, Graph, Solution
 from dwsl.kernels import membership
 from dwsl.learners.crossfit import Candidate, Fold
+from dwsl.stored import stored
 
 _MOST_CLUSTERS = 1300
 _MOST_PARTITIONS = 12
@@ -22,6 +23,7 @@ FEW_LABELS = ((1000.0, 3.0), (1000.0, 0.3), (30.0, 1.0))
 MANY_LABELS = ((1000.0, 3.0), (1.0, 3.0))
 
 
+@stored("Smoother")
 @dataclass(frozen=True)
 class Smoother:
     """Takes the rows' cells, since all the folds share one ensemble."""

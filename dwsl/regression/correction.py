@@ -13,6 +13,7 @@ from dwsl.learners.crossfit import cross_fit
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
 from dwsl.learners.smoother import MANY_LABELS, Smoother, SmootherLearner
+from dwsl.stored import stored
 
 _LABELS_PER_CLUSTER = 20
 _MOST_DIMENSIONS = 8
@@ -20,6 +21,7 @@ _MOST_UNLABELLED_ROWS = 10_000
 _LEAST_EVIDENCE = 2.0  # Standard errors by which the correction must help held-out rows.
 
 
+@stored("Correction")
 @dataclass(frozen=True)
 class Correction:
     embedding: Embedding

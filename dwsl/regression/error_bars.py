@@ -13,6 +13,7 @@ import numpy as np
 from scipy import optimize, special
 
 from dwsl.regression.readings import Readings
+from dwsl.stored import stored
 
 # A core, a shoulder on each side and a far tail: weights, means and variances.
 _PRIOR = np.array([[0.56, 0.2, 0.2, 0.04], [0, -0.7, 0.7, 0], [0.4, 0.8, 0.8, 5]])
@@ -37,6 +38,7 @@ class Posterior:
         return np.einsum("ki,ki->i", self.shares, (self.means - about) ** 2 + self.variances)
 
 
+@stored("ErrorBars")
 @dataclass(frozen=True)
 class ErrorBars:
     slopes: np.ndarray  # Of the log of the scale, for a constant and for each sign of difficulty.

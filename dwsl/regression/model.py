@@ -15,6 +15,7 @@ from dwsl.learners.committee import Member
 from dwsl.regression.correction import Correction
 from dwsl.regression.error_bars import ErrorBars
 from dwsl.regression.readings import Readings
+from dwsl.stored import stored
 from dwsl.weak.measurements import Measurements
 from dwsl.weak.raters import Raters
 
@@ -24,6 +25,7 @@ _STRETCH_ROWS = 8192
 Columns = dict[str, np.ndarray]
 
 
+@stored("Signs")
 @dataclass(frozen=True)
 class Signs:
     """Signs that a row is hard to predict, each standardised and kept within its known range."""
@@ -52,6 +54,7 @@ class Signs:
         return (np.clip(raw, self.low, self.high) - self.mean) / self.std
 
 
+@stored("Predictor")
 @dataclass(frozen=True)
 class Predictor:
     """The guide, a blend of models, and the graph's correction to it. In standard units."""
@@ -69,6 +72,7 @@ class Predictor:
         return np.clip(moved, *self.bounds), members
 
 
+@stored("TargetModel")
 @dataclass(frozen=True)
 class TargetModel:
     centre: float
@@ -143,6 +147,7 @@ class HeldOut:
     forecast: np.ndarray
 
 
+@stored("RegressorModel")
 @dataclass(frozen=True)
 class RegressorModel:
     scaler: Scaler

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from dwsl.errors import InputError
+from dwsl.stored import stored
 from dwsl.weak.noise import shrunk, tally
 from dwsl.weak.votes import Answers
 
@@ -26,6 +27,7 @@ def count_answers(answers: Answers, shape: tuple[int, int]) -> np.ndarray:
     return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
+@stored("Annotators")
 @dataclass(frozen=True)
 class Annotators:
     """``matrix[a, z, y]`` is P(a answers z | class y).

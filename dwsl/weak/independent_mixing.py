@@ -10,9 +10,11 @@ import numpy as np
 from scipy import special
 
 from dwsl.errors import InputError
+from dwsl.stored import stored
 from dwsl.weak.mixing import LEAST_SINGULAR_RATIO, Mixing, all_sets
 
 
+@stored("IndependentMixing")
 @dataclass(frozen=True, eq=False)
 class IndependentMixing(Mixing):
     """The true class is in the set with probability alpha, and each other class with beta.

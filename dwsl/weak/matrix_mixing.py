@@ -10,9 +10,11 @@ import numpy as np
 from scipy import special
 
 from dwsl.errors import InputError
+from dwsl.stored import stored
 from dwsl.weak.mixing import LEAST_SINGULAR_RATIO, Mixing
 
 
+@stored("MatrixMixing")
 @dataclass(frozen=True, eq=False)
 class MatrixMixing(Mixing):
     matrix: np.ndarray

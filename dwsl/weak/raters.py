@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dwsl.stored import stored
 from dwsl.weak.votes import Answers
 
 _EM_STEPS = 40
 _POOLED_ANSWERS = 4  # How many answers the other raters' variance counts for.
 
 
+@stored("Raters")
 @dataclass(frozen=True)
 class Raters:
     """An answer is the truth, plus its rater's bias, plus noise. The biases average 0."""

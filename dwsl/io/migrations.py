@@ -1,0 +1,49 @@
+"""Bring a stored model up to today's format, one version at a time."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from dwsl.io.records import FORMAT_VERSIONS
+from dwsl.io.state import Node
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """A model in the neutral form of ``io/state.py``."""
+
+    estimator: str
+    parameters: Fields
+    encoding: Node
+    model: Node
+    diagnostics: list[Fields]
+    summary: Fields
+
+
+@dataclass(frozen=True)
+class Migration:
+    """One version's changes: to the fields of each tag, wherever it occurs, then to the whole."""
+
+    by_tag: Mapping[str, Callable[[Fields], Fields]] = field(default_factory=dict)
+    whole: Callable[[SavedModel], SavedModel] = replace
+
+    def __call__(self, saved: SavedModel) -> SavedModel:
+        return self.whole(SavedModel(**self._applied(vars(saved))))
+
+    def _applied(self, value: Any) -> Any:
+        if isinstance(value, Node):
+            return Node(value.tag, self.by_tag.get(value.tag, dict)(self._applied(value.fields)))
+        if isinstance(value, dict):
+            return {key: self._applied(item) for key, item in value.items()}
+        return list(map(self._applied, value)) if isinstance(value, list) else value
+
+
+def upgraded(saved: SavedModel, version: int) -> SavedModel:
+    for old in range(version, FORMAT_VERSIONS["model"]):
+        saved = MIGRATIONS[old](saved)
+    return saved
+
+
+MIGRATIONS: dict[int, Migration] = {}  # By the version that each starts from.
