@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from dwsl.estimators.weak_regressor import WeakRegressor
     from dwsl.weak.votes import Votes
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "LRCMRegressor",

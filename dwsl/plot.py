@@ -42,9 +42,9 @@ def estimated_error(model: Any, target: int = 0) -> Figure:
     """The estimated error with its 95% interval, beside a naive baseline."""
     found = evaluation_of(model, target)
     error, (low, high) = found["error"], found["interval"]
-    with _axes(
-        found["metric"].replace("rmse", "RMSE") + " (lower is better)", "", height=1.6
-    ) as axes:
+    metric = found["metric"].replace("rmse", "RMSE")
+    note = "lower is better" if found.get("of_truth", True) else "not against the truth"
+    with _axes(f"{metric} ({note})", "", height=1.6) as axes:
         axes.barh(
             [found["baseline_is"], "this model"],
             [found["baseline"], error],
@@ -94,7 +94,9 @@ def coverage(model: Any, target: int = 0) -> Figure:
         claimed, seen = (
             [rows[name][each].mean() for each in bins] for name in ("confidence", "is_right")
         )
-        titles = "confidence", "estimated share that is right"
+        of_truth = model.evaluation_["of_truth"]
+        share = "estimated share that is right" if of_truth else "share that agrees with its label"
+        titles = "confidence", share
     else:
         claimed = np.linspace(0.05, 0.99, 30).tolist()
         seen = [np.mean(rows["label_quality"] >= 1 - level) for level in claimed]

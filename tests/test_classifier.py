@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, special
-from sklearn.datasets import load_digits, load_iris, make_circles, make_moons
+from sklearn.datasets import load_digits, load_iris, load_wine, make_circles, make_moons
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score
@@ -191,7 +191,37 @@ def test_the_noise_is_learnt_and_wrong_labels_are_found(model):
     np.testing.assert_allclose(fitted.mixing_.matrix, SKEWED.matrix, atol=0.05)
     assert average_precision_score(z != y[:n], -fitted.label_quality_) > 0.9
     assert np.mean(fitted.transduction_ == y[:n]) > np.mean(fitted.held_out_ == y[:n]) > 0.87
-    assert fitted.evaluation_["accuracy"] == pytest.approx(fitted.score(X[n:], y[n:]), abs=0.04)
+    error = 1 - fitted.score(X[n:], y[n:])
+    assert fitted.evaluation_["error_if_noise_is_random"] == pytest.approx(error, abs=0.04)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_learnt_from_few_rows_never_swaps_the_classes(seed):
+    X, y = load_wine(return_X_y=True)
+    train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [118])
+    z = mixing.from_matrix(0.6 * np.eye(3) + 0.25 * np.roll(np.eye(3), 1, axis=0) + 0.05).sample(
+        y[train], seed
+    )
+    ours, ignoring = (WeakClassifier(method=m).fit(X[train], z) for m in ("auto", "weak"))
+    assert ours.score(X[test], y[test]) > ignoring.score(X[test], y[test]) - 0.06
+
+
+def test_a_blend_is_not_won_by_learning_which_wrong_candidates_go_together():
+    """Birds recorded at one site share its background noise and its list of species."""
+    rng = np.random.default_rng(3)
+    species = np.array(
+        [rng.choice(10, 3, replace=False, p=np.arange(10, 0, -1) / 55) for _ in range(70)]
+    )
+    site = rng.integers(70, size=1400)
+    y = species[site, rng.integers(3, size=1400)]
+    X = 0.5 * rng.normal(size=(10, 50))[y] + 0.7 * rng.normal(size=(70, 50))[site]
+    X += 0.8 * rng.normal(size=X.shape)
+    sets = np.eye(10, dtype=int)[species].sum(axis=1)[site]
+    auto, linear = (
+        WeakClassifier(model=model).fit(X[:900], sets[:900]).score(X[900:], y[900:])
+        for model in ("auto", "linear")
+    )
+    assert auto > max(linear - 0.03, 0.7)
 
 
 def test_trusted_rows_reveal_labels_that_are_mostly_swapped():

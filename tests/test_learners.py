@@ -8,7 +8,7 @@ from sklearn.tree import ExtraTreeRegressor
 from dwsl import InputError, mixing
 from dwsl.classification.supervision import METHODS, Supervision, resolve_method
 from dwsl.learners import boosting, forest
-from dwsl.learners.committee import Entry, fit_members
+from dwsl.learners.committee import Entry, fit_members, fixed_targets
 from dwsl.learners.crossfit import Candidate, cross_fit
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
@@ -141,7 +141,7 @@ def test_a_member_that_fails_its_first_fold_is_fitted_no_further():
         return [Candidate.scored(None, Network((3, 1), np.array([-1.0, 2, 0, 0])), fold)]
 
     entries = [Entry("backwards", backwards, examples), Entry("ridge", ridge_learner, examples)]
-    (fit,), weights = fit_members(entries, examples, folds, seed=0)
+    (fit,), weights = fit_members(entries, fixed_targets(examples), folds, seed=0)
     assert (len(guesses), fit.member.name, weights.tolist()) == (1, "ridge", [1])
 
     (alone,) = cross_fit([(ridge_learner, examples)], folds, seed=0)

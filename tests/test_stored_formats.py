@@ -44,6 +44,7 @@ def test_version_1_models_data_and_results_open(run):
     assert dwsl.load("regressor.zarr").evaluation_["error"] > 0
     assert len(dwsl.load("votes.zarr").annotators_) == 2
     run("report", "regressor.zarr", "results.zarr")
+    run("report", "votes.zarr", "-o", "votes.html")
 
 
 def test_a_version_1_correction_opens(run):
@@ -59,6 +60,7 @@ def test_version_1_rules_open(run):
     found = model.predict_proba(rows.to_numpy()[:, :2])[:, 1]
     np.testing.assert_allclose(found, rows["expected"], atol=1e-4)
     assert model.annotators_["answers"].tolist() == [71, 86, 82, 95]
+    assert model.evaluation_["of_truth"] is False
     assert model.annotators_["rule_class"].tolist() == [0, 0, 1, 1]
     np.testing.assert_allclose(model.annotators_["confusion"][0][0], [0.420905, 0.086568], 1e-4)
 

@@ -58,6 +58,13 @@ def regress(**arguments: Any) -> dict[str, Any]:
 )
 @names("--likelihood", help="P(what was seen | class), a column for each class.")
 @options.label_sources
+@click.option(
+    "--vote-kind",
+    type=click.Choice(["auto", "people", "rules"]),
+    default="auto",
+    show_default=True,
+    help="Who gave the votes.",
+)
 @options.columns
 @options.mixing
 @click.option("--method", type=click.Choice(_METHODS), help="[default: auto]")
@@ -67,6 +74,7 @@ def regress(**arguments: Any) -> dict[str, Any]:
 @names("--classes", help="All the classes, in order.")
 @click.option("--unlabeled", metavar="LABEL", help="A label that means none, such as -1.")
 @click.option("--class-weight", type=options.CLASS_WEIGHTS, help="Of the true classes.")
+@click.option("--class-prior", type=options.CLASS_SHARES, help="The true classes' known shares.")
 @click.option("--solver", type=click.Choice(["auto", "gd"]), help="gd is plain gradient descent.")
 @click.option("--hidden-layers", type=options.COUNTS, help="mlp: their widths. [default: 200,200]")
 @click.option("--dropout", type=float, help="mlp: the share of units that are dropped.")

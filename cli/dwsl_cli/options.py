@@ -69,13 +69,19 @@ def _word_or_numbers(text: str) -> Any:
     return text if text.isalpha() else tuple(map(float, text.split(",")))
 
 
+def _by_class(text: str) -> dict[str, float]:
+    pairs = [pair.rpartition("=") for pair in text.split(",")]
+    numbers = {name.strip(): float(number) for name, _, number in pairs}
+    if "" in numbers or len(numbers) < len(pairs):
+        raise ValueError(text)
+    return numbers
+
+
 def _class_weights(text: str) -> Any:
-    pairs = (pair.rpartition("=") for pair in text.split(","))
-    return (
-        text if text == "balanced" else {name.strip(): float(weight) for name, _, weight in pairs}
-    )
+    return text if text == "balanced" else _by_class(text)
 
 
+CLASS_SHARES = Parsed("shares", _by_class, "a share for each class, such as spam=0.1,ham=0.9")
 CLASS_WEIGHTS = Parsed(
     "balanced|weights", _class_weights, "balanced, or weights such as cat=2,dog=1"
 )

@@ -14,7 +14,7 @@ from dwsl.stored import stored
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.mixing import Mixing
-from dwsl.weak.noise import first_guess, noise_from_counts
+from dwsl.weak.noise import first_guess, mostly_right, noise_from_counts
 
 _MOST_STEPS = 40
 _SUREST_SHARE = 0.3
@@ -36,6 +36,10 @@ class Link:
 
     slopes: np.ndarray
     bias: np.ndarray
+
+    @classmethod
+    def of_logs(cls, slope: float, bias: Any) -> Link:
+        return cls(np.array([0, slope], np.float32), np.asarray(bias, np.float32))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return np.tensordot(self.slopes, _terms(scores), 1).T + self.bias
@@ -69,7 +73,7 @@ def calibrate(
     weight = weight / weight.mean()
     slopes, bias = _PRIOR_MEAN, np.zeros(supervision.n_classes)
     logs = supervision.log_likelihood(labels).T
-    previous = -np.inf
+    previous, is_anchored = -np.inf, has_enough_trusted(labels, supervision.n_classes)
     for _ in range(_MOST_STEPS):
         logits = np.tensordot(slopes, terms, 1) + bias[:, None]
         f, q = softmax(logits.T).T, softmax((logits + logs).T).T
@@ -79,6 +83,8 @@ def calibrate(
         slopes, bias = _newton_step(terms, f, q, weight, slopes, bias)
         if learn_noise:
             supervision = with_noise_from(supervision, labels, q.T * (weight * measured)[:, None])
+            if not is_anchored:
+                supervision = replace(supervision, noise=mostly_right(supervision.noise))
             logs = supervision.log_likelihood(labels).T
         if abs(fit - previous) < 0.03:
             break
@@ -117,7 +123,7 @@ def unmixed(
         is_sure = is_sure | labels.is_trusted()
     rows = np.flatnonzero(is_sure & labels.observed)
     belief = np.eye(c)[winner[rows]] * (weight[rows, None] / weight.mean())
-    matrix = noise_from_counts(labels.given[rows], belief, classes).matrix
+    matrix = mostly_right(noise_from_counts(labels.given[rows], belief, classes)).matrix
     # The ridge pulls towards the scores as they are, in directions that the matrix blurs.
     return (
         scores

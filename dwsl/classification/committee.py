@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
+from functools import partial, reduce
+from operator import add, itemgetter
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from dwsl.classification.calibration import (
     Link,
     calibrate,
     with_noise_from,
 )
+from dwsl.classification.pseudo_labels import PseudoLabels
 from dwsl.classification.sample import Sample
 from dwsl.classification.supervision import Supervision
 from dwsl.engine.progress import stage
+from dwsl.engine.rows import some_rows
 from dwsl.kernels.probabilities import softmax
+from dwsl.learners import pilot
 from dwsl.learners.boosting import BoostingLearner
-from dwsl.learners.committee import Entry, Member, fit_member, fit_members
+from dwsl.learners.committee import Entry, Member, Targets, fit_member, fit_members, fixed_targets
 from dwsl.learners.crossfit import fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
@@ -29,6 +33,8 @@ from dwsl.learners.linear import PENALTIES, LinearLearner
 from dwsl.stored import stored
 
 _MOST_CALIBRATION_VALUES = 200_000
+_MOST_JUDGED_VALUES = 30_000
+_RESCALED_PENALTIES = np.array([10, 3, 1, 0.3, 0.1, 0.01])
 _MOST_FOREST_ROWS = 40_000
 _MOST_GRAPH_LABELS = 5000
 _MOST_BOOSTED_CLASSES = 30
@@ -47,6 +53,11 @@ class Committee:
         pairs = zip(self.weights, self.members, strict=True)
         return self.link(reduce(add, (weight * member(Z) for weight, member in pairs)))
 
+    def rescaled(self, slope: float, bias: np.ndarray) -> Committee:
+        """The committee that gives slope * logits + bias."""
+        link = Link(slope * self.link.slopes, (slope * self.link.bias + bias).astype(np.float32))
+        return replace(self, link=link)
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -55,8 +66,10 @@ class Limits:
     l2: float | None = None
     max_iter: int | None = None
 
-    def linear(self) -> LinearLearner:
-        return LinearLearner(PENALTIES if self.l2 is None else (self.l2,), self.max_iter or 60)
+    def linear(self, is_ambiguous: bool) -> LinearLearner:
+        """Candidate sets are resolved late in a fit, when the loss is already nearly flat."""
+        penalties = PENALTIES if self.l2 is None else (self.l2,)
+        return LinearLearner(penalties, self.max_iter or 60, 5e-4 if is_ambiguous else 5e-3)
 
     def boosting(self, most_trees: int, n_classes: int) -> BoostingLearner:
         rounds = self.max_iter or max(most_trees // n_classes, 30)
@@ -74,19 +87,57 @@ class CommitteeFit:
 def fit_committee(
     sample: Sample, supervision: Supervision, names: list[str], limits: Limits, learn_noise: bool
 ) -> CommitteeFit:
-    targets = regression_targets(sample, supervision)
-    entries = committee_entries(sample, supervision, targets, names, limits)
+    by_loss = supervision.examples(sample.Z, sample.labels, sample.weight)
+    is_likelihood = supervision.method == "forward"
+    judge = partial(_likeliest_classes, sample, supervision) if is_likelihood else None
+    found = blend(sample, by_loss, regression_targets(sample, supervision), names, limits, judge)
+    link, learnt, held_out = _calibrated(found.scores, sample, supervision, learn_noise)
+    return CommitteeFit(
+        Committee(found.members, found.weights, link), learnt, held_out, found.settings
+    )
+
+
+def teach_committee(
+    sample: Sample, supervision: Supervision, taught: PseudoLabels, names: list[str], limits: Limits
+) -> CommitteeFit:
+    examples = taught.examples(sample)
+    targets = replace(examples, loss=None)
+    judged = targets if taught.judge is None else Examples.of(None, taught.judge, sample.weight)
+    found = blend(sample, examples, targets, names, limits, fixed_targets(judged))
+    link = taught.calibrate(Link.of_logs(1, 0)(found.scores), sample)
+    committee = Committee(found.members, found.weights, Link.of_logs(link.slope, link.bias))
+    return CommitteeFit(committee, supervision, link.held_out, found.settings)
+
+
+@dataclass(frozen=True)
+class Blend:
+    members: tuple[Member, ...]
+    weights: np.ndarray
+    scores: np.ndarray  # Held out.
+    settings: dict[str, Any]
+
+
+def blend(
+    sample: Sample,
+    by_loss: Examples,
+    targets: Examples,
+    names: list[str],
+    limits: Limits,
+    judge: Targets | None = None,
+) -> Blend:
+    """Fit the members, and blend them to fit ``judge`` or else their own ``targets``."""
+    entries = committee_entries(sample, by_loss, targets, names, limits)
     with stage("fit models"):
         is_light = names == ["linear"]
-        fits, weights = fit_members(entries, targets, sample.folds, sample.seed, is_light)
+        fits, weights = fit_members(
+            entries, judge or fixed_targets(targets), sample.folds, sample.seed, is_light
+        )
     scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
-    link, learnt, held_out = _calibrated(scores, sample, supervision, learn_noise)
-    committee = Committee(tuple(fit.member for fit in fits), weights.astype(np.float32), link)
     settings = {
         fit.member.name: {"weight": round(float(weight), 3), "setting": fit.setting}
         for fit, weight in zip(fits, weights, strict=True)
     }
-    return CommitteeFit(committee, learnt, held_out, settings)
+    return Blend(tuple(fit.member for fit in fits), weights.astype(np.float32), scores, settings)
 
 
 def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
@@ -103,11 +154,13 @@ def choose_members(sample: Sample, supervision: Supervision) -> list[str]:
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
-def choose_penalty(sample: Sample, supervision: Supervision) -> float:
+def choose_penalty(sample: Sample, supervision: Supervision, rescales: bool) -> float:
     """The linear model's. It is a prior, so what suits the sample also suits more rows."""
-    entry = Entry(
-        "linear", LinearLearner(), supervision.examples(sample.Z, sample.labels, sample.weight)
-    )
+    learner = LinearLearner()
+    if rescales:
+        penalties = pilot.usual_penalty(sample.Z) * _RESCALED_PENALTIES
+        learner = LinearLearner(tuple(penalties.tolist()), 60, pilot.TOLERANCE, rescales)
+    entry = Entry("linear", learner, supervision.examples(sample.Z, sample.labels, sample.weight))
     with stage("choose penalty"):
         return fit_member(entry, fewer_folds(sample.folds, 3), sample.seed, is_light=True).setting
 
@@ -136,15 +189,14 @@ def regression_targets(sample: Sample, supervision: Supervision) -> Examples:
 
 
 def committee_entries(
-    sample: Sample, supervision: Supervision, targets: Examples, names: list[str], limits: Limits
+    sample: Sample, by_loss: Examples, targets: Examples, names: list[str], limits: Limits
 ) -> list[Entry]:
-    by_loss = supervision.examples(sample.Z, sample.labels, sample.weight)
     needs_space = {"kernel", "quick kernel", "graph"} & set(names)
     space: Any = (
         Embedding.fit(np.concatenate([sample.Z, sample.unlabelled])) if needs_space else None
     )
     recipes: dict[str, tuple[Any, Examples]] = {
-        "linear": (limits.linear(), by_loss),
+        "linear": (limits.linear(sample.has_sets and len(names) > 2), by_loss),
         "trees": (
             limits.boosting(700 if len(names) > 1 else 3000, targets.outputs),
             by_loss,
@@ -161,13 +213,39 @@ def committee_entries(
     ]
 
 
+def _likeliest_classes(
+    sample: Sample, supervision: Supervision, predictions: list[np.ndarray], rows: np.ndarray
+) -> Examples:
+    """Each row's posterior, from its label and the member that makes the labels likeliest.
+
+    Fitting the labels themselves would reward a member for learning their mistakes, such as which
+    wrong candidates go together. A set's likelihood is blind to the choice among its candidates,
+    so there the posterior's entropy is subtracted. This gives the truth's expected log loss.
+    """
+    labels, weight = sample.labels.take(rows), sample.weight[rows]
+    some = some_rows(len(rows), _MOST_JUDGED_VALUES // supervision.n_classes + 500, sample.seed)
+    few = labels.take(some)
+    likelihood = np.exp(supervision.log_likelihood(few))
+
+    def tried(scores: np.ndarray) -> tuple[float, Link, np.ndarray]:
+        link, _ = calibrate(scores[some], few, weight[some], supervision, learn_noise=False)
+        joint = softmax(link(scores[some])) * likelihood + 1e-30
+        total = joint.sum(axis=1)
+        merit = np.log(total)
+        if supervision.form == "sets":
+            merit -= special.entr(joint / total[:, None]).sum(axis=1)
+        return weight[some] @ merit, link, scores
+
+    _, link, scores = max(map(tried, predictions), key=itemgetter(0))
+    return Examples.of(None, supervision.posterior(labels, softmax(link(scores))), weight)
+
+
 def _calibrated(
     scores: np.ndarray, sample: Sample, supervision: Supervision, learn_noise: bool
 ) -> tuple[Link, Supervision, np.ndarray]:
     """The link, the noise that goes with it, and the held-out probabilities."""
     rows = sample.some_rows(_MOST_CALIBRATION_VALUES // supervision.n_classes)
-    # Rules read the same features as the model, so agreeing with it is no sign of being right.
-    learn_here = learn_noise and not supervision.has_rules and sample.labels.observed[rows].any()
+    learn_here = learn_noise and sample.labels.observed[rows].any()
     link, learnt = calibrate(
         scores[rows], sample.labels.take(rows), sample.weight[rows], supervision, learn_here
     )

@@ -8,27 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from dwsl.classification import committee, gradient_models
-from dwsl.classification.calibration import starting_noise
+from dwsl.classification import committee, gradient_models, supervising
 from dwsl.classification.committee import Limits
-from dwsl.classification.evaluation import diagnose, evaluate
+from dwsl.classification.evaluation import Scored, diagnose, evaluate
 from dwsl.classification.gradient_models import AllRows, GradientFit
 from dwsl.classification.model import ClassifierModel, HeldOut, fitted_rows
-from dwsl.classification.noise_learning import learn_noise
+from dwsl.classification.pseudo_labels import taught_examples
+from dwsl.classification.relabelling import with_power
+from dwsl.classification.rule_features import sources_read_features
 from dwsl.classification.sample import Census, Sample
 from dwsl.classification.settings import Settings
+from dwsl.classification.shares import balanced, bias_for
 from dwsl.classification.supervision import Supervision
+from dwsl.engine.blas import one_blas_thread
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.progress import stage
 from dwsl.engine.results import Results
 from dwsl.engine.workspace import Workspace
 from dwsl.features.scan import Names
 from dwsl.features.support import Support
-from dwsl.learners import sampling
+from dwsl.learners import pilot, sampling
 from dwsl.learners.committee import Entry, fit_member
 from dwsl.learners.crossfit import Learner, assign_folds
 from dwsl.learners.descent import Descent
+from dwsl.learners.examples import Examples
+from dwsl.learners.linear import LinearLearner, best_rescaling
 from dwsl.learners.mlp import Adam
+from dwsl.learners.network import Network
 from dwsl.weak.class_labels import ClassLabels
 
 _START_ROWS = 30_000  # For the models that go on to all the rows.
@@ -47,15 +53,29 @@ class ClassifierFit:
         settings: Settings,
         workspace: Workspace,
     ) -> None:
-        self._features, self._settings = features, settings
-        self.census = Census.take(labels, settings.mixing, settings.method == "forward")
-        self._draw_sample(names, workspace)
+        self._features, self._settings, self._workspace = features, settings, workspace
+        self._draw_sample(labels, names)
+        is_undecided = labels.form == "votes" and self.census.labels.vote_kind == "auto"
+        if is_undecided and sources_read_features(self.sample):
+            self._draw_sample(replace(labels, vote_kind="rules"), names)
         self.converged, self.chosen = True, settings.describe()
-        self.supervision, shift = self._supervise()
+        with one_blas_thread():  # Its products are small, and its folds run side by side.
+            self._supervised = supervising.supervise(self.sample, self.census, settings)
+        self.supervision, shift = self._weigh_classes(self._supervised.supervision)
+        if taught := self._supervised.taught:
+            self.chosen["targets"] = (
+                "corrected by trusted rows" if taught.warrant == "trusted rows" else "self-training"
+            )
         predictor = self._fit_all_rows() if settings.uses_all_rows else self._fit_committee()
+        if settings.class_prior is not None and not self.census.has_rules:
+            predictor = self._with_shares(predictor, settings.class_prior)
+        if taught and taught.warrant == "trusted rows":
+            self.supervision = with_power(
+                self.supervision, self.sample, self.held_out.probabilities
+            )
         scanned = self.scanned
         support = None if settings.is_sparse else Support.of(scanned.everything(), settings.seed)
-        noise: Any = self.supervision.noise
+        noise: Any = self._supervised.rules or self.supervision.noise
         self.model = ClassifierModel(
             labels.classes, scanned.scaler, predictor, shift, noise, support
         )
@@ -63,35 +83,28 @@ class ClassifierFit:
     @cached_property
     def held_out(self) -> HeldOut:
         sample = self.sample
-        examples = self.supervision.examples(sample.Z, sample.labels, sample.weight)
         with stage("hold out"):
-            entry = Entry(self._settings.model, self._learner, examples)
+            entry = Entry(self._settings.model, self._learner, self._examples())
             fit = fit_member(entry, sample.folds, sample.seed, is_light=entry.name == "linear")
         return HeldOut(
             sample.labels.rows,
             fit.held_out,
-            replace(fit.member, gives_logits=False) if self._rest else None,
+            None if self._is_whole else replace(fit.member, gives_logits=False),
         )
 
     @cached_property
     def evaluation(self) -> dict[str, Any]:
-        sample = self.sample
-        return evaluate(
-            sample.labels,
-            self.held_out.probabilities,
-            self.model.shift,
-            sample.weight,
-            self.supervision,
-            self._learns_noise,
-        )
+        supervision, source = self.supervision, self._noise_source()
+        if source == "people" and not supervision.noise:
+            supervision = supervising.by_agreement(self.sample, self.census, supervision)
+        taught = self._supervised.taught
+        view = taught.held_out(self.sample) if taught else None
+        return evaluate(self._scored(), supervision, source, view)
 
     @property
     def diagnostics(self) -> list[dict[str, np.ndarray]]:
-        return [
-            diagnose(
-                self.sample.labels, self.held_out.probabilities, self.supervision, self.sample.seed
-            )
-        ]
+        of_truth = self.evaluation["of_truth"]
+        return [diagnose(self._scored(), self.supervision, of_truth, self.sample.seed)]
 
     @cached_property
     def results(self) -> Results:
@@ -104,49 +117,59 @@ class ClassifierFit:
         like = describe(np.empty((0, self.sample.Z.shape[1])), no_labels, range(0))
         return Results(blocks, like, {"proba": list(map(str, self.model.classes))}).settled()
 
-    def _draw_sample(self, names: Names, workspace: Workspace) -> None:
-        settings, census, features = self._settings, self.census, self._features
-        labels, seed = census.labels.blocks, settings.seed
-        width = len(census.labels.classes) + (1 if settings.is_sparse else len(names))
+    def _scored(self) -> Scored:
+        held_out = self.held_out.probabilities
+        winner = (held_out * np.exp(self.model.shift)).argmax(axis=1)
+        return Scored(self.sample.labels, held_out, winner, self.sample.weight)
+
+    def _noise_source(self) -> str:
+        labels, votes = self.census.labels, self.census.votes
+        if self._settings.mixing or labels.form == "likelihood":
+            return "given"
+        if votes and self.census.vote_kind == "people" and votes.has_several_on_most_rows:
+            return "people"
+        return "learnt" if self._supervised.learns_noise else "none"
+
+    def _draw_sample(self, labels: ClassLabels, names: Names) -> None:
+        settings, features, seed = self._settings, self._features, self._settings.seed
+        census = self.census = Census.take(labels, settings.mixing, settings.method == "forward")
+        width = len(labels.classes) + (1 if settings.is_sparse else len(names))
         size = sampling.bounded(_START_ROWS if settings.uses_all_rows else _COMMITTEE_ROWS, width)
-        drawn = sampling.draw(labels, census.strata_of, census.strata, size, seed)
+        drawn = sampling.draw(census.labels.blocks, census.strata_of, census.strata, size, seed)
         scanned = sampling.scan_sample(features, names, drawn, seed, not settings.uses_all_rows)
         weight = drawn.weight / drawn.stands_for.mean()
         folds = assign_folds(len(weight), seed, drawn.labels.group, drawn.strata)
         self.scanned = scanned
         self.sample = Sample(scanned.Z, drawn.labels, weight, folds, scanned.unlabelled, seed)
-        self._rest = None
-        if len(weight) < census.strata.sum():
-            scaling = scanned.scaler, scanned.is_tame(features.n_rows)
-            self._rest = AllRows(
-                features, labels, census.by_block, census.weight, *scaling, workspace
-            )
+        self._is_whole = len(weight) == census.strata.sum()
 
-    def _supervise(self) -> tuple[Supervision, np.ndarray]:
-        settings, sample, labels = self._settings, self.sample, self.census.labels
-        noise: Any = settings.mixing
-        weak = sample.labels.observed
-        self._learns_noise = (
-            noise is None
-            and settings.method == "forward"
-            and labels.form != "likelihood"
-            and bool(weak.any())
-        )
-        if self._learns_noise:
-            noise = self.census.annotators or starting_noise(sample.labels, labels.classes)
-        supervision = Supervision(
-            labels.form, len(labels.classes), settings.method, settings.brier, noise
-        )
-        if self._learns_noise:
-            with stage("learn noise"):
-                supervision = learn_noise(sample, supervision, settings)
-        weights = settings.class_weights(labels.classes, lambda: sample.class_prior(supervision))
+    def _weigh_classes(self, supervision: Supervision) -> tuple[Supervision, np.ndarray]:
+        """Class weights go inside the loss, or else their logarithm is added to the logits."""
+        settings, classes = self._settings, self.census.labels.classes
+        weights = settings.class_weights(classes, partial(self._class_shares, supervision))
         if weights is None:
-            return supervision, np.zeros(len(labels.classes))
-        if settings.uses_all_rows and settings.method != "forward":
+            return supervision, np.zeros(len(classes))
+        is_recalibrated = self._supervised.taught or settings.class_prior is not None
+        if settings.uses_all_rows and settings.method != "forward" and not is_recalibrated:
             return replace(supervision, class_weight=weights.astype(np.float32)), 0 * weights
         # The best prediction under class weights is the posterior times the weights.
         return supervision, np.log(np.maximum(weights, 1e-30))
+
+    def _class_shares(self, supervision: Supervision) -> np.ndarray:
+        if self._settings.class_prior is not None:
+            return self._settings.class_prior
+        taught = self._supervised.taught
+        return taught.shares(self.sample) if taught else self.sample.class_prior(supervision)
+
+    def _with_shares(self, predictor: Any, shares: np.ndarray) -> Any:
+        """Its probabilities are made to average to ``shares`` over all the rows."""
+        held_out, others = self.held_out, self.sample.unlabelled
+        logits = np.concatenate([held_out.logits, predictor(others)])
+        stands_for = (self._features.n_rows - len(held_out.rows)) / max(others.shape[0], 1)
+        weight = np.repeat([1, stands_for], [len(held_out.rows), others.shape[0]])
+        bias = bias_for(logits, weight, shares)
+        self.held_out = held_out.rescaled(1, bias)
+        return predictor.rescaled(1, bias)
 
     def _fit_committee(self) -> committee.Committee:
         settings, sample = self._settings, self.sample
@@ -155,41 +178,83 @@ class ClassifierFit:
             if settings.model == "auto"
             else [settings.model]
         )
-        fit = committee.fit_committee(
-            sample,
-            self.supervision,
-            names,
-            Limits(settings.l2, settings.max_iter),
-            self._learns_noise,
-        )
+        limits = Limits(settings.l2, settings.max_iter)
+        if taught := self._supervised.taught:
+            fit = committee.teach_committee(sample, self.supervision, taught, names, limits)
+        else:
+            learns_noise = self._supervised.learns_noise
+            fit = committee.fit_committee(sample, self.supervision, names, limits, learns_noise)
         self.supervision = fit.supervision
         self.held_out = HeldOut(sample.labels.rows, fit.held_out)
         self.chosen |= {"members": fit.settings, "labels_used": len(sample.weight)}
         return fit.committee
 
-    def _fit_all_rows(self) -> Any:
+    def _fit_all_rows(self) -> Network:
         fit = self._fit_by_gradient()
         self._learner: Learner = fit.learner
         self.converged = fit.converged
         self.chosen |= fit.report | {"converged": fit.converged}
-        return fit.network
+        taught = self._supervised.taught
+        if not (taught or self._rescales):
+            return fit.network
+        if isinstance(self._learner, LinearLearner):
+            self._learner = replace(self._learner, tolerance=pilot.TOLERANCE)
+        if not taught:
+            rescaling = best_rescaling(self.held_out.logits, self._examples())
+            self.held_out = self.held_out.rescaled(*rescaling)
+            return fit.network.rescaled(*rescaling)
+        found = taught.calibrate(self.held_out.logits, self.sample)
+        rescaled = self.held_out.rescaled(found.slope, found.bias)
+        self.held_out = replace(rescaled, probabilities=found.held_out)
+        if not self._is_whole:  # It saw far more rows than its folds, so its scale differs.
+            found = taught.calibrate(fit.network(self.sample.Z), self.sample)
+        return fit.network.rescaled(found.slope, found.bias)
+
+    @property
+    def _rescales(self) -> bool:
+        """Whether the linear model is recalibrated, which needs folds much like itself."""
+        settings = self._settings
+        is_tuned = settings.l2 is None and settings.solver != "gd"
+        return settings.is_sparse and settings.method == "forward" and is_tuned and self._is_whole
+
+    def _examples(self) -> Examples:
+        sample, taught = self.sample, self._supervised.taught
+        if taught:
+            return balanced(taught.examples(sample))
+        return self.supervision.examples(sample.Z, sample.labels, sample.weight)
+
+    def _rest(self, sampled: Examples) -> AllRows | None:
+        if self._is_whole:
+            return None
+        census, features, taught = self.census, self._features, self._supervised.taught
+        examples_of: Any = self.supervision.examples
+        if taught:
+            examples_of = partial(taught_examples, teacher=taught.teacher, loss=sampled.loss)
+        scaling = self.scanned.scaler, self.scanned.is_tame(features.n_rows)
+        counts = census.by_block, census.weight
+        return AllRows(
+            features, census.labels.blocks, *counts, *scaling, self._workspace, examples_of
+        )
 
     def _fit_by_gradient(self) -> GradientFit:
-        settings = self._settings
-        data = (self.sample, self._rest, self.supervision)
+        settings, examples = self._settings, self._examples()
+        data = examples, self._rest(examples)
         sizes = self.sample.Z.shape[1], *settings.hidden_layers, self.supervision.n_classes
         l2 = self.chosen["l2"] = self._penalty()
         if settings.solver == "gd":
             descent = Descent(
                 sizes, l2, settings.dropout, settings.learning_rate or 1.0, settings.max_iter or 40
             )
-            return gradient_models.fit_by_descent(*data, descent)
+            return gradient_models.fit_by_descent(self.sample, *data, descent)
         if settings.model == "linear":
-            return gradient_models.fit_linear(*data, l2, settings.max_iter, settings.tol)
+            # A model that is about to be recalibrated is not worth fitting to the last digit.
+            tolerance = settings.tol or (
+                2e-5 if self._supervised.taught or self._rescales else None
+            )
+            return gradient_models.fit_linear(*data, l2, settings.max_iter, tolerance)
         passes = settings.max_iter or int(np.clip(3e6 / sum(self.census.by_block), 3, 300))
-        return gradient_models.fit_network(
-            *data, Adam(sizes, l2, settings.dropout, settings.learning_rate or 4e-3, passes)
-        )
+        adam = Adam(sizes, l2, settings.dropout, settings.learning_rate or 4e-3, passes)
+        return gradient_models.fit_network(self.sample, *data, adam)
 
     def _penalty(self) -> float:
         settings = self._settings
@@ -199,4 +264,8 @@ class ClassifierFit:
             return float(self.supervision.loss.is_unbounded)
         if settings.model == "mlp":
             return 0.3  # Stopping early does the rest.
-        return committee.choose_penalty(self.sample.some(_PENALTY_ROWS), self.supervision)
+        if taught := self._supervised.taught:  # Validation would choose the teacher's best copy.
+            return taught.teacher.basis.penalty(self.sample.Z) / 2
+        return committee.choose_penalty(
+            self.sample.some(_PENALTY_ROWS), self.supervision, self._rescales
+        )

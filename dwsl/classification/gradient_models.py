@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from dwsl.classification.sample import Sample
-from dwsl.classification.supervision import Supervision
 from dwsl.engine.blas import one_blas_thread
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.executor import thread_count
@@ -41,12 +41,13 @@ class AllRows:
     scaler: Scaler | None
     is_tame: bool
     workspace: Workspace
+    examples_of: Callable[[Any, WeakLabels], Examples]  # From a block's rows and their labels.
 
-    def examples(self, supervision: Supervision, without: np.ndarray | None = None) -> Blocks:
+    def examples(self, without: np.ndarray | None = None) -> Blocks:
         shared = {
             "scaler": self.scaler,
             "is_tame": self.is_tame,
-            "supervision": supervision,
+            "examples_of": self.examples_of,
             "without": without,
         }
         return self.features.map(_block_examples, self.labels, self.features.spans, **shared)
@@ -61,14 +62,12 @@ class GradientFit:
 
 
 def fit_linear(
-    sample: Sample,
+    examples: Examples,
     rest: AllRows | None,
-    supervision: Supervision,
     l2: float,
     most: int | None,
     tolerance: float | None,
 ) -> GradientFit:
-    examples = supervision.examples(sample.Z, sample.labels, sample.weight)
     n_rows = sum(rest.counts) if rest else len(examples)
     per_row = getattr(examples.Z, "nnz", examples.Z.size) / len(examples) * examples.outputs
     is_cheap = (
@@ -85,7 +84,7 @@ def fit_linear(
             # The sample is only a start, and a penalty keeps it from being a confident one.
             found = linear.fit_sample(examples, max(l2, 1.0), 1e-3, 40)
     if rest:
-        blocks = rest.examples(supervision)
+        blocks = rest.examples()
         found = linear.fit_all_rows(
             blocks, examples, rest.weight, l2, found.point, tolerance, most or 100
         )
@@ -96,16 +95,15 @@ def fit_linear(
 
 
 def fit_network(
-    sample: Sample, rest: AllRows | None, supervision: Supervision, adam: mlp.Adam
+    sample: Sample, examples: Examples, rest: AllRows | None, adam: mlp.Adam
 ) -> GradientFit:
-    examples = supervision.examples(sample.Z, sample.labels, sample.weight)
     rng = np.random.default_rng(sample.seed)
     if rest is None:
         with stage("train network"):
             trained = adam.fit_rows(*mlp.split_validation(examples, rng), rng)
     else:
         held = sample.some_rows(min(5000, len(examples) // 10))
-        blocks = rest.examples(supervision, without=sample.labels.rows[held])
+        blocks = rest.examples(without=sample.labels.rows[held])
         pieces = mlp.shuffled(blocks, rest.counts, examples, rest.workspace, sample.seed)
         valid = examples.take(held)
         trained = adam.fit_shards(pieces, rest.weight, valid, thread_count(), sample.seed)
@@ -115,14 +113,13 @@ def fit_network(
 
 
 def fit_by_descent(
-    sample: Sample, rest: AllRows | None, supervision: Supervision, descent: Descent
+    sample: Sample, examples: Examples, rest: AllRows | None, descent: Descent
 ) -> GradientFit:
     if rest:
-        blocks, total = rest.examples(supervision), rest.weight
+        blocks, total = rest.examples(), rest.weight
     else:
-        examples = supervision.examples(sample.Z, sample.labels, sample.weight)
         blocks = Blocks.of_values([examples], [len(examples)])
-        total = float(sample.weight.sum())
+        total = examples.total_weight
     return GradientFit(
         descent.fit(blocks, total, sample.seed), descent, report={"passes": descent.steps}
     )
@@ -134,10 +131,10 @@ def _block_examples(
     span: range,
     scaler: Scaler | None,
     is_tame: bool,
-    supervision: Supervision,
+    examples_of: Callable[[Any, WeakLabels], Examples],
     without: np.ndarray | None,
 ) -> Examples:
-    examples = supervision.examples(Standardised(X, labels.rows, scaler, is_tame), labels)
+    examples = examples_of(Standardised(X, labels.rows, scaler, is_tame), labels)
     if without is not None:
         examples.weight[np.searchsorted(labels.rows, places(without, span)[1])] = 0
     return examples

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from dwsl.classification.supervision import Supervision
 from dwsl.engine.rows import places
 from dwsl.features.scan import Scaler
 from dwsl.features.support import Support
-from dwsl.kernels.probabilities import reweighted, softmax_into, winners
+from dwsl.kernels.probabilities import reweighted, softmax, softmax_into, winners
 from dwsl.learners.examples import Standardised
 from dwsl.learners.network import Network
 from dwsl.stored import stored
@@ -76,6 +76,17 @@ class HeldOut:
     rows: np.ndarray  # The sample's, which have their folds' predictions.
     probabilities: np.ndarray
     others: Any = None  # For the other rows, if the model itself went on to see their labels.
+
+    @property
+    def logits(self) -> np.ndarray:
+        return np.log(np.maximum(self.probabilities, 1e-30))
+
+    def rescaled(self, slope: float, bias: np.ndarray) -> HeldOut:
+        """With slope * logits + bias in place of the logits."""
+        others = self.others and replace(
+            self.others, folds=tuple(fold.rescaled(slope, bias) for fold in self.others.folds)
+        )
+        return HeldOut(self.rows, softmax(slope * self.logits + bias).astype(np.float32), others)
 
 
 def fitted_rows(

@@ -18,14 +18,13 @@ from dwsl.classification.calibration import (
 )
 from dwsl.classification.committee import (
     Limits,
-    committee_entries,
+    blend,
     fit_committee,
     regression_targets,
 )
 from dwsl.classification.sample import Sample
 from dwsl.classification.settings import Settings
 from dwsl.classification.supervision import Supervision
-from dwsl.learners.committee import fit_member
 from dwsl.weak.mixing import Mixing
 
 _MOST_PILOT_ROWS = 10_000
@@ -41,10 +40,10 @@ def learn_noise(sample: Sample, supervision: Supervision, settings: Settings) ->
     )
     some = sample if is_votes else sample.some(_MOST_PILOT_ROWS)
     if is_votes:
-        supervision = _from_agreement(sample, supervision)
+        supervision = from_agreement(sample, supervision)
     elif not has_enough_trusted(sample.labels, supervision.n_classes):
         supervision = _from_pilot(some, supervision, pilot, limits)
-    if settings.uses_all_rows and not supervision.has_rules:  # A committee refines it by itself.
+    if settings.uses_all_rows:  # A committee refines it by itself.
         for _ in range(2 if len(some.weight) >= _WORTH_REFINING else 1 if is_votes else 0):
             supervision = fit_committee(some, supervision, [pilot], limits, True).supervision
     return supervision
@@ -56,21 +55,20 @@ def _from_pilot(
     noise = supervision.noise
     is_single = supervision.form == "single"
     as_given = replace(supervision, method="weak", noise=None) if is_single else supervision
-    (entry,) = committee_entries(
-        sample, as_given, regression_targets(sample, as_given), [pilot], limits
-    )
-    scores = fit_member(entry, sample.folds, sample.seed, is_light=pilot == "linear").held_out
+    by_loss = as_given.examples(sample.Z, sample.labels, sample.weight)
+    targets = regression_targets(sample, as_given)
+    # On few rows the kernel's metric may fit the noise, so the linear model stands beside it.
+    is_few = pilot != "linear" and len(sample.weight) < _WORTH_REFINING
+    names = [pilot, "linear"] if is_few else [pilot]
+    scores = blend(sample, by_loss, targets, names, limits).scores
     if is_single and isinstance(noise, Mixing):
         scores = unmixed(scores, sample.labels, sample.weight, noise.label_names)
     return calibrate(scores, sample.labels, sample.weight, supervision, True)[1]
 
 
-def _from_agreement(sample: Sample, supervision: Supervision) -> Supervision:
-    """A few steps of EM on the votes alone.
-
-    Rules overlap, and with more than one step EM takes their overlap for the classes.
-    """
-    for _ in range(1 if supervision.has_rules else 3):
+def from_agreement(sample: Sample, supervision: Supervision) -> Supervision:
+    """A few steps of EM on people's votes alone."""
+    for _ in range(3):
         annotators: Any = supervision.noise
         prior = np.tile(annotators.prior, (len(sample.weight), 1))
         belief = supervision.posterior(sample.labels, prior)

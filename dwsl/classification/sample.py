@@ -15,10 +15,11 @@ from dwsl.engine.rows import some_rows
 from dwsl.errors import InputError
 from dwsl.kernels.probabilities import softmax
 from dwsl.learners.crossfit import fewer_folds
-from dwsl.weak.annotators import Annotators, count_answers
+from dwsl.weak.annotators import require_room
 from dwsl.weak.class_labels import ClassLabels, WeakLabels
 from dwsl.weak.mixing import Mixing
 from dwsl.weak.row_traits import require_some_weight
+from dwsl.weak.vote_kinds import VoteCounts
 
 _PRIOR_ROWS = 5000
 
@@ -30,25 +31,38 @@ class Census:
     by_block: list[int]
     weight: float
     trusted: int
-    annotators: Annotators | None
+    votes: VoteCounts | None
+    has_rules: bool
 
     @classmethod
     def take(cls, labels: ClassLabels, mixing: Mixing | None, models_rules: bool) -> Census:
-        c, annotators = len(labels.classes), None
+        """Rows with no vote count as labelled only for rules, and only if those are modelled."""
+        c, votes, has_rules = len(labels.classes), None, False
         if labels.form == "votes":
-            shape = len(labels.annotators), c
-            answers = labels.blocks.map(lambda block: count_answers(block.given, shape)).reduce()
-            annotators = Annotators.first_guess(labels.annotators, answers, labels.blocks.n_rows)
-            if not (models_rules and annotators.is_rule.any()):
+            require_room(len(labels.annotators), c)
+            votes = labels.blocks.map(_count_votes, shape=(len(labels.annotators), c)).reduce()
+            if labels.vote_kind == "auto":
+                labels = replace(labels, vote_kind=votes.kind() or "auto")
+            has_rules = models_rules and labels.vote_kind == "rules" and votes.answers.any()
+            if not has_rules:
                 labels = replace(labels, blocks=labels.blocks.map(_without_silent_rows))
         labels = labels if labels.blocks.lazy else replace(labels, blocks=labels.blocks.persist())
         with stage("count labels"):
             counted = labels.blocks.map(_count, n_classes=c, mixing=mixing).reduce(add_each)
-        census = cls(labels, *counted, annotators)  # type: ignore[call-arg]
+        census = cls(labels, *counted, votes, has_rules)  # type: ignore[call-arg]
         if not sum(census.by_block):
             raise InputError("there are no labels: every value is missing")
         require_some_weight(census.weight)
         return census
+
+    @property
+    def vote_kind(self) -> str:
+        return "rules" if self.labels.vote_kind == "rules" else "people"
+
+    @property
+    def labelled(self) -> int:
+        """Rows that have a weak or a trusted label."""
+        return sum(self.by_block) - int(self.strata[-1])
 
     @property
     def strata_of(self) -> Any:
@@ -64,13 +78,20 @@ class Sample:
     unlabelled: Any  # More standardised rows, which have no label here.
     seed: int
 
+    @property
+    def has_sets(self) -> bool:
+        return getattr(self.labels.given, "dtype", None) == np.bool_
+
     def some_rows(self, most: int) -> np.ndarray:
         return some_rows(len(self.weight), most, self.seed)
 
     def some(self, most: int) -> Sample:
-        if len(self.weight) <= most:
+        return self.take(self.some_rows(most))
+
+    def take(self, rows: np.ndarray) -> Sample:
+        """``rows`` are distinct and in order."""
+        if len(rows) == len(self.weight):
             return self
-        rows = self.some_rows(most)
         folds = fewer_folds(self.folds[rows], len(rows))
         return replace(
             self,
@@ -91,17 +112,24 @@ class Sample:
         return prior / prior.sum()
 
 
+def _count_votes(labels: WeakLabels, shape: tuple[int, int]) -> VoteCounts:
+    return VoteCounts.of(labels.given, shape)
+
+
 def _without_silent_rows(labels: WeakLabels) -> WeakLabels:
     answered = replace(labels, observed=labels.given.counts > 0)
     return answered.take(np.flatnonzero(answered.observed | labels.is_trusted()))
 
 
 def _strata(labels: WeakLabels, n_classes: int) -> np.ndarray:
-    """A class that the row names, counted apart for trusted rows. A row of no weight gets -1."""
+    """A class that the row names, counted apart for trusted rows and for rows with no vote.
+
+    A row of no weight gets -1.
+    """
     given = labels.given
     if not isinstance(given, np.ndarray):
         highest = np.maximum.reduceat(np.append(given.label, 0), given.bounds[:-1])
-        strata = np.where(given.counts > 0, highest, 0)
+        strata = np.where(given.counts > 0, highest, 2 * n_classes)
     else:
         strata = np.clip(given, 0, n_classes - 1) if given.ndim == 1 else given.argmax(axis=1)
     if labels.trusted is not None:
@@ -113,6 +141,6 @@ def _count(labels: WeakLabels, n_classes: int, mixing: Mixing | None) -> tuple[A
     if mixing:
         given = labels.given if labels.observed.all() else labels.given[labels.observed]
         mixing.require_possible(given if given.ndim == 2 else np.flatnonzero(np.bincount(given)))
-    counts = np.bincount(_strata(labels, n_classes) + 1, minlength=2 * n_classes + 1)[1:]
+    counts = np.bincount(_strata(labels, n_classes) + 1, minlength=2 * n_classes + 2)[1:]
     weight = len(labels.rows) if labels.weight is None else labels.weight.sum()
     return counts, [len(labels.rows)], float(weight), int(labels.is_trusted().sum())

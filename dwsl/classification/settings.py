@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from dwsl.weak.mixing import Mixing
 from dwsl.weak.vocabulary import Vocabulary, spelling
 
 MODELS = ("auto", "linear", "mlp", "graph", "trees")
+_SHARE_ROUNDING = 0.0051  # Shares may be typed as whole percentages.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Settings:
     model: str
     l2: float | None
     class_weight: Any
+    class_prior: np.ndarray | None
+    corrects_labels: bool  # Whether trusted rows may relabel the others.
     solver: str
     hidden_layers: tuple[int, ...]
     dropout: float
@@ -70,6 +73,11 @@ class Settings:
             model,
             None if given.l2 == "auto" else float(given.l2),
             given.class_weight,
+            _shares(given.class_prior, labels.classes),
+            given.mixing is None
+            and labels.form != "likelihood"
+            and not brier
+            and given.method in ("auto", "forward"),
             given.solver,
             tuple(np.atleast_1d(given.hidden_layers).tolist()) if is_network else (),
             dropout,
@@ -84,6 +92,10 @@ class Settings:
     def uses_all_rows(self) -> bool:
         return self.model in ("linear", "mlp")
 
+    @property
+    def is_curved(self) -> bool:
+        return self.model != "linear"
+
     def describe(self) -> dict[str, Any]:
         loss = "brier" if self.brier or self.model == "graph" else "log"
         return {"method": self.method, "loss": loss, "model": self.model}
@@ -97,8 +109,7 @@ class Settings:
             return 1 / (len(classes) * prior())
         weights = np.ones(len(classes))
         if isinstance(self.class_weight, Mapping):
-            names = np.array(list(map(spelling, self.class_weight)), object)
-            weights[Vocabulary(classes).codes(names)] = list(self.class_weight.values())
+            weights[_codes(self.class_weight, classes)] = list(self.class_weight.values())
         if not isinstance(self.class_weight, Mapping) or not (
             np.isfinite(weights).all() and 0 <= weights.min() < weights.sum()
         ):
@@ -154,6 +165,34 @@ def check_parameters(given: Any) -> None:
             raise InputError(
                 f"{name} does not apply to model={given.model!r} with solver={given.solver!r}"
             )
+
+
+def _codes(names: Iterable[Any], classes: tuple[Any, ...]) -> np.ndarray:
+    return Vocabulary(classes).codes(np.array(list(map(spelling, names)), object))
+
+
+def _shares(prior: Any, classes: tuple[Any, ...]) -> np.ndarray | None:
+    """A class that is left out has what the others leave."""
+    if prior is None:
+        return None
+    if not isinstance(prior, Mapping) or not all(
+        isinstance(share, numbers.Real) and 0 < float(share) < 1 for share in prior.values()
+    ):
+        raise InputError(f"class_prior must map class names to shares between 0 and 1, not {prior}")
+    shares = np.zeros(len(classes))
+    shares[_codes(prior, classes)] = list(prior.values())
+    missing = np.flatnonzero(shares == 0)
+    if len(missing) > 1:
+        raise InputError(
+            f"class_prior has no share for {listing(classes[k] for k in missing)}; "
+            "only one class may be left out"
+        )
+    total = shares.sum()
+    if total >= 1 if len(missing) else abs(total - 1) > _SHARE_ROUNDING * len(classes):
+        wanted = f"leave some for {classes[missing[0]]!r}" if len(missing) else "sum to 1"
+        raise InputError(f"the shares in class_prior must {wanted}, but they sum to {total:.4g}")
+    shares[missing] = 1 - total
+    return shares / shares.sum()
 
 
 def _in_class_order(mixing: Any, classes: tuple[Any, ...]) -> Mixing | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from dwsl.learners.examples import Examples, Loss
 from dwsl.weak.annotators import Annotators
 from dwsl.weak.class_labels import WeakLabels
 from dwsl.weak.mixing import KINDS, Mixing, all_sets
+from dwsl.weak.rules import Rules, firings
 
 METHODS = ("forward", *KINDS, "quasi_ipl", "weak", "osl")
 _RULED_OUT = -1e4  # A log-likelihood. With -inf, a model that is sure of another class gives NaN.
@@ -68,18 +69,17 @@ class Supervision:
     n_classes: int
     method: str
     brier: bool
-    noise: Mixing | Annotators | None
+    noise: Mixing | Annotators | Rules | None
     class_weight: np.ndarray | None = None  # Inside the loss, for the methods that have it there.
+    # Of the likelihood in a posterior. Below 1, the model has already learnt part of what a label
+    # says from similar rows, as it does where mistakes follow the features.
+    power: float = 1.0
 
     @property
     def loss(self) -> Loss:
         rule = {"forward": FORWARD, "osl": OPTIMISTIC}.get(self.method, FIXED)
         is_signed = self.method in ("pinv", "proper") or self._is_quasi_ipl_of_sets
         return Loss(rule, self.brier, self.class_weight, is_signed and not self.brier)
-
-    @property
-    def has_rules(self) -> bool:
-        return isinstance(self.noise, Annotators) and bool(self.noise.is_rule.any())
 
     @property
     def _is_quasi_ipl_of_sets(self) -> bool:
@@ -109,7 +109,7 @@ class Supervision:
 
     def posterior(self, labels: WeakLabels, probabilities: np.ndarray) -> np.ndarray:
         table, index = self._likelihood_table(labels)
-        factors = np.exp(table, dtype=np.float64)
+        factors = np.exp(np.where(table > _RULED_OUT, self.power * table, table), dtype=np.float64)
         return reweighted(np.ascontiguousarray(probabilities, np.float64), factors, index)
 
     def claimed(self, labels: WeakLabels) -> np.ndarray:
@@ -121,7 +121,7 @@ class Supervision:
         support = (
             self._as_given(labels.given)
             if self.form == "votes"
-            else self.log_likelihood(replace(labels, trusted=None))
+            else self.log_likelihood(labels.untrusted())
         )
         return support >= support.max(axis=1, keepdims=True) - 1e-6
 
@@ -133,8 +133,15 @@ class Supervision:
         claimed = self.claimed(labels)
         return np.minimum(np.einsum("ij,ij->i", probabilities, claimed, dtype=np.float64), 1)
 
+    def sources(self, labels: WeakLabels) -> Any:
+        """Rows x inputs: the weak labels as they are, with each annotator's votes apart."""
+        if self.form == "votes":
+            noise: Any = self.noise
+            return firings(labels.given, noise.shape)
+        return self._as_given(labels.given) * labels.observed[:, None]
+
     def says_something(self, labels: WeakLabels) -> np.ndarray:
-        if self.form == "votes" and not self.has_rules:
+        if self.form == "votes":
             return labels.given.counts > 0
         if self._is_quasi_ipl_of_sets:  # Equation 8 has no value for a full set.
             return labels.observed & ~labels.given.all(axis=1)

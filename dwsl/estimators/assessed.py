@@ -26,7 +26,11 @@ class Assessed(Estimator):
 
     @property
     def evaluation_(self) -> Any:
-        """The estimated error against the truth, its 95% interval and a naive baseline."""
+        """The ``error``, its 95% ``interval``, a naive ``baseline``, and ``against`` what.
+
+        A classifier's are about the true classes only if ``of_truth`` is true. Otherwise they
+        measure disagreement with the held-out labels as given.
+        """
         return self.full_summary()["evaluation"]
 
     @property

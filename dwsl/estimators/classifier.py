@@ -1,7 +1,7 @@
 """The classifier."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -45,6 +45,9 @@ class WeakClassifier(ClassifierMixin, Assessed):
         A label that means "no label", such as -1.
     class_weight : dict or "balanced", optional
         Weights of the true classes.
+    class_prior : dict, optional
+        The true classes' shares among the rows of ``X``, where they are known. The predicted
+        probabilities then average to them. One class may be left out, and has the remainder.
     solver : "auto" or "gd"
         "gd" is the paper's full-batch gradient descent: by default 40 steps at rate 1.
     hidden_layers, dropout, learning_rate
@@ -80,6 +83,7 @@ class WeakClassifier(ClassifierMixin, Assessed):
         classes: Sequence[Any] | None = None,
         unlabeled: Any = None,
         class_weight: Any = None,
+        class_prior: Mapping[Any, float] | None = None,
         solver: str = "auto",
         hidden_layers: Sequence[int] = (200, 200),
         dropout: float | None = None,
@@ -98,6 +102,7 @@ class WeakClassifier(ClassifierMixin, Assessed):
         self.classes = classes
         self.unlabeled = unlabeled
         self.class_weight = class_weight
+        self.class_prior = class_prior
         self.solver = solver
         self.hidden_layers = hidden_layers
         self.dropout = dropout
@@ -146,7 +151,8 @@ class WeakClassifier(ClassifierMixin, Assessed):
         self.encoding_, self.model_ = encoding, fit.model
         self.summary_ = feature_summary(encoding, fit.scanned.moments, features.n_rows) | {
             "labels": labels.form,
-            "labelled": sum(fit.census.by_block),
+            **({"votes": fit.census.vote_kind} if labels.form == "votes" else {}),
+            "labelled": fit.census.labelled,
             "trusted": fit.census.trusted,
             "classes": list(labels.classes),
             "chosen": fit.chosen,
@@ -176,7 +182,11 @@ class WeakClassifier(ClassifierMixin, Assessed):
 
     @property
     def annotators_(self) -> pd.DataFrame:
-        """Each annotator's number of answers, estimated accuracy and confusion matrix."""
+        """Each annotator's number of answers, estimated accuracy and confusion matrix.
+
+        Rules also have ``coverage``, ``overlap`` and ``conflict``: the shares of all rows on which
+        the rule fires, another fires too, and another names a different class.
+        """
         if not isinstance(self.model_.noise, Annotators):
             raise AttributeError("annotators_ needs a fit to Votes by method 'forward'")
         return self.model_.noise.table(self.model_.classes)

@@ -46,4 +46,16 @@ def upgraded(saved: SavedModel, version: int) -> SavedModel:
     return saved
 
 
-MIGRATIONS: dict[int, Migration] = {}  # By the version that each starts from.
+def _say_if_of_truth(saved: SavedModel) -> SavedModel:
+    """Version 1 inferred a classifier's error through any noise. The figure stays as it is."""
+    if saved.estimator != "WeakClassifier":
+        return saved
+    found = saved.summary["evaluation"]
+    is_known = saved.parameters["mixing"] is not None or saved.summary["labels"] == "likelihood"
+    of_truth = is_known or (found["against"].startswith("trusted") and found["rows"] >= 20)
+    return replace(saved, summary=saved.summary | {"evaluation": found | {"of_truth": of_truth}})
+
+
+MIGRATIONS = {  # By the version that each starts from.
+    1: Migration({"Annotators": lambda old: old | {"activity": None}}, _say_if_of_truth),
+}

@@ -9,7 +9,7 @@ from dwsl.engine.location import Location
 from dwsl.errors import InputError
 
 KEY = "dwsl"
-FORMAT_VERSIONS = {"model": 1, "results": 1, "data": 1}
+FORMAT_VERSIONS = {"model": 2, "results": 1, "data": 1}
 
 _SIGNED_BYTES = 2**16
 

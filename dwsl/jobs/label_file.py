@@ -66,7 +66,7 @@ class LabelFile:
         """``values`` on ``rows``, and nothing on the others."""
         return Rows(self._by_block(rows, values, _spread), values[:0])
 
-    def votes(self, columns: Sequence[str], annotator: str | None) -> Votes:
+    def votes(self, columns: Sequence[str], annotator: str | None, kind: str) -> Votes:
         """Repeats with no annotator are all one annotator's. Several columns are one each."""
         if annotator:
             names, who = number_annotators(self.entries[annotator])
@@ -84,7 +84,7 @@ class LabelFile:
         )
         order = np.argsort(rows, kind="stable")
         long = {"annotator": who[order], "label": label.take(order)}
-        return Votes.of_blocks(self._by_block(rows[order], long, _answers), names)
+        return Votes.of_blocks(self._by_block(rows[order], long, _answers), names, kind)
 
     def _by_block(self, rows: np.ndarray, values: Any, expand: Callable[..., Any]) -> Blocks:
         spans = Blocks.of_spans(block_sizes(self.n_rows, 1))

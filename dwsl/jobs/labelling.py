@@ -49,7 +49,9 @@ class LabelledData(Dataset):
         if file and names and all(map(self._label_table.has, names)):
             return self._joined_y(file, self._label_table.find(names))
         return (
-            Votes(self.table.read(self.table.find(names))) if labels.votes else self._columns(names)
+            Votes(self.table.read(self.table.find(names)), labels.vote_kind)
+            if labels.votes
+            else self._columns(names)
         )
 
     def arguments(self) -> dict[str, Any]:
@@ -102,7 +104,9 @@ class LabelledData(Dataset):
         labels = self._labels
         if labels.annotator or labels.votes:
             return file.votes(
-                names, self._label_table.find([labels.annotator])[0] if labels.annotator else None
+                names,
+                self._label_table.find([labels.annotator])[0] if labels.annotator else None,
+                labels.vote_kind,
             )
         if not file.has_repeats:
             return self._columns(names)
@@ -111,7 +115,7 @@ class LabelledData(Dataset):
                 raise InputError(
                     "an id is repeated in the label file, so give its labels in one column"
                 )
-            return file.votes(names, None)
+            return file.votes(names, None, "people")
         own = [
             self._label_table.find(each)
             for each in (labels.target_std, labels.y_lower, labels.y_upper)
@@ -119,7 +123,9 @@ class LabelledData(Dataset):
         parts = (file.entries.select(each) if each else None for each in own)
         measured = read_block(file.entries.select(names), range(len(file.entries)), *parts)
         if len(names) == 1 and not (measured.std > 0).any() and np.isnan(measured.lower).all():
-            return file.votes(names, None)  # The repeats themselves show how noisy they are.
+            return file.votes(
+                names, None, "people"
+            )  # The repeats themselves show how noisy they are.
         rows, merged = merge_repeats(file.rows[measured.rows], measured)
         spread = {
             name: file.spread(rows, values if len(names) > 1 else values[:, 0])
@@ -138,6 +144,8 @@ def check_labels(labels: Labels) -> None:
         raise InputError(
             "name the labels with one of --target, --votes and, for classes, --likelihood"
         )
+    if labels.vote_kind != "auto" and not (labels.votes or labels.annotator):
+        raise InputError("--vote-kind goes with --votes or --annotator")
     if labels.annotator and not (labels.labels and len(labels.target) == 1):
         raise InputError("--annotator goes with --labels FILE and one --target column")
     for name, columns in (

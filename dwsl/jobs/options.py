@@ -24,6 +24,7 @@ class Labels:
     y_lower: Sequence[str] = ()
     y_upper: Sequence[str] = ()
     votes: Sequence[str] = ()
+    vote_kind: str = "auto"
     likelihood: Sequence[str] = ()
     trusted: str | None = None
     sample_weight: str | None = None

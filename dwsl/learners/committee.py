@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -25,6 +26,13 @@ _LEAST_WEIGHT_ON_TRIAL = 0.005
 _FEWEST_JUDGES = 800
 _WEIGHT_SPREAD = 0.3  # The prior's standard deviation for a member's weight.
 _LEAST_WEIGHT = 0.06  # A member below this is not worth its time in predictions.
+
+# What a blend should fit on some rows, given the members' held-out predictions there.
+Targets = Callable[[list[np.ndarray], np.ndarray], Examples]
+
+
+def fixed_targets(examples: Examples) -> Targets:
+    return lambda _, rows: replace(examples, Z=None).take(rows)
 
 
 @stored("Member")
@@ -98,7 +106,7 @@ def fit_member(entry: Entry, folds: np.ndarray, seed: int, is_light: bool = Fals
 
 
 def fit_members(
-    entries: list[Entry], targets: Examples, folds: np.ndarray, seed: int, is_light: bool = False
+    entries: list[Entry], targets: Targets, folds: np.ndarray, seed: int, is_light: bool = False
 ) -> tuple[list[Fitted], np.ndarray]:
     """The members that earn a place in a blend that fits ``targets``, and their weights.
 
@@ -109,11 +117,14 @@ def fit_members(
     if len(entries) > 1 and len(judges) >= _FEWEST_JUDGES and folds.max() > 1:
         begun = first_fold([entry.job for entry in entries], folds, seed)
         tried = [entry.best_on(path, judges) for entry, path in zip(entries, begun, strict=True)]
-        weights = blend_weights(tried, targets.take(judges), _LEAST_WEIGHT_ON_TRIAL)
+        weights = blend_weights(tried, targets(tried, judges), _LEAST_WEIGHT_ON_TRIAL)
         entries, begun = list(compress(entries, weights)), list(compress(begun, weights))
     crossed = cross_fit([entry.job for entry in entries], folds, seed, is_light, begun)
     fits = list(map(_as_member, entries, crossed))
-    weights = blend_weights([fit.held_out for fit in fits], targets, _LEAST_WEIGHT)
+    if len(fits) == 1:
+        return fits, np.ones(1)
+    held_out = [fit.held_out for fit in fits]
+    weights = blend_weights(held_out, targets(held_out, np.arange(len(folds))), _LEAST_WEIGHT)
     return list(compress(fits, weights)), weights[weights > 0]
 
 
@@ -132,7 +143,7 @@ def _merged(folds: tuple[Any, ...]) -> tuple[Any, ...]:
     if isinstance(first, Smoother):
         return (Smoother.mean(folds),)
     if isinstance(first, Network) and first.is_linear:
-        return (Network(first.sizes, np.mean([fold.parameters for fold in folds], axis=0)),)
+        return (Network.mean(folds),)
     return folds
 
 

@@ -119,6 +119,7 @@ def _fit_folds(
 
 def _fit_fold(task: tuple[int, int], jobs: Sequence[Job], folds: np.ndarray, seed: int) -> Path:
     (learner, examples), held = jobs[task[0]], folds == task[1]
+    examples = examples.for_fold(task[1])
     # A lone row has nothing to be held out from.
     train = np.flatnonzero((~held | held.all()) & (examples.weight > 0))
     train = train if len(train) else np.flatnonzero(examples.weight > 0)

@@ -16,3 +16,11 @@ def mean_and_margin(
     return mean, float(
         special.stdtrit(freedom, 0.975) * np.sqrt(terms @ terms * len(terms) / freedom)
     )
+
+
+def wilson_interval(share: float, n: float) -> tuple[float, float]:
+    """The 95% interval of a share seen in ``n`` rows (Wilson 1927). It holds near 0 and 1 too."""
+    pull = 1.96**2 / max(n, 1e-9)
+    centre = (share + pull / 2) / (1 + pull)
+    margin = float(np.sqrt(pull * max(share * (1 - share), 0) + pull**2 / 4) / (1 + pull))
+    return centre - margin, centre + margin

@@ -25,13 +25,17 @@ class Loss:
 
 @dataclass(frozen=True)
 class Examples:
-    """Row i has the label ``table[index[i]]``. No ``loss`` means least squares."""
+    """Row i has the label ``table[index[i]]``. No ``loss`` means least squares.
+
+    Where the labels were themselves learnt, ``fold_tables`` has those that each fold trains on.
+    """
 
     Z: Any
     table: np.ndarray
     index: np.ndarray
     weight: np.ndarray
     loss: Loss | None = None
+    fold_tables: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def of(
@@ -64,9 +68,13 @@ class Examples:
         return (self.weight @ self.values / self.total_weight).astype(np.float32)
 
     def take(self, rows: slice | np.ndarray) -> Examples:
+        Z = slice_rows(self.Z, rows)
         return Examples(
-            slice_rows(self.Z, rows), self.table, self.index[rows], self.weight[rows], self.loss
+            Z, self.table, self.index[rows], self.weight[rows], self.loss, self.fold_tables
         )
+
+    def for_fold(self, fold: int) -> Examples:
+        return replace(self, table=self.fold_tables[fold]) if self.fold_tables else self
 
     def some(self, most: int, rng: np.random.Generator) -> Examples:
         return self if len(self) <= most else self.take(some_rows(len(self), most, rng))

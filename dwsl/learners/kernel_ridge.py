@@ -68,11 +68,11 @@ class KernelLearner:
         embedding = self.embedding.then(tuned.metric)
         E = embedding(train.Z)
         count = int(np.clip(np.sqrt(self.work / len(E)), _TUNING_CENTRES, 2000))
-        centres = _centres(E, count, fold.rng)
+        centres = pick_centres(E, count, fold.rng)
         gram, sides = np.zeros((len(centres),) * 2), 0.0
         for part in replace(train, Z=E).stretches(2048):
             root = np.sqrt(part.weight)[:, None]
-            K = (_kernel(_distances(part.Z, centres), tuned.smooth) * root).astype(np.float64)
+            K = (kernel(distances_to(part.Z, centres), tuned.smooth) * root).astype(np.float64)
             gram += K.T @ K
             sides += K.T @ ((part.values - level) * root)
         prior, path = _prior(centres, tuned.smooth), []
@@ -114,9 +114,9 @@ def _try(
 ) -> _Trial:
     mapped = E @ metric.astype(np.float32)
     root = np.sqrt(weight)[:, None]
-    distances = _distances(mapped, mapped[rows])
+    distances = distances_to(mapped, mapped[rows])
     targets = residual * root
-    K = _kernel(distances, smooth)
+    K = kernel(distances, smooth)
     whiten = linalg.lapack.dtrtri(_cholesky(_prior(mapped[rows], smooth)).T)[0]
     features = (K * root) @ whiten.astype(np.float32)
     spectrum, basis = np.linalg.eigh((features.T @ features).astype(np.float64))
@@ -150,28 +150,30 @@ def _stretch(products: np.ndarray) -> np.ndarray:
     return (basis * (np.abs(spectrum) / (spectrum.max() + 1e-30) + 1e-8) ** 0.25) @ basis.T
 
 
-def _centres(E: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Distinct rows."""
+def pick_centres(E: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to ``count`` distinct rows of ``E``, at random."""
     some = E[rng.permutation(len(E))[: 2 * count]]
     _, first = np.unique(some @ rng.random(E.shape[1]), return_index=True)
     return some[np.sort(first)[:count]]
 
 
-def _distances(E: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def distances_to(E: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Euclidean distances, rows x centres."""
     squared = E @ (-2 * centres.T)
     squared += np.einsum("ij,ij->i", E, E)[:, None]
     squared += np.einsum("ij,ij->i", centres, centres)
     return np.sqrt(np.maximum(squared, 0, out=squared), out=squared)
 
 
-def _kernel(distances: np.ndarray, smooth: float) -> np.ndarray:
+def kernel(distances: np.ndarray, smooth: float) -> np.ndarray:
+    """Matern 3/2, (1 + d) exp(-d), if ``smooth``, and otherwise Laplace, exp(-d)."""
     K = np.exp(-np.minimum(distances, 30))
     return K * (1 + distances) if smooth else K
 
 
 def _prior(centres: np.ndarray, smooth: float) -> np.ndarray:
     exact = centres.astype(np.float64)
-    return _kernel(_distances(exact, exact), smooth) + _JITTER * np.eye(len(centres))
+    return kernel(distances_to(exact, exact), smooth) + _JITTER * np.eye(len(centres))
 
 
 def _cholesky(matrix: np.ndarray) -> np.ndarray:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.checkpoints import resumable
 from dwsl.engine.progress import stage
+from dwsl.kernels.losses import FIXED
 from dwsl.learners.crossfit import Candidate, Fold
 from dwsl.learners.curvature import Curvature
 from dwsl.learners.examples import Examples
@@ -138,17 +140,51 @@ def _gradient_sums(examples: Examples, network: Network) -> tuple[float, np.ndar
 class LinearLearner:
     penalties: tuple[float, ...] = PENALTIES
     most_steps: int = 60
+    tolerance: float = 5e-3
+    rescales: bool = False  # Whether penalties are compared after ``best_rescaling``.
 
     def __call__(self, fold: Fold) -> list[Candidate]:
-        """Weakens the penalty, each fit starting from the last, until validation turns worse."""
+        """Weakens the penalty until validation turns worse.
+
+        Only a convex loss starts each fit from the last. With the others, a strong penalty gives a
+        rare class's rows to a common one, and they never come back.
+        """
         train, point, path = fold.train, None, list[Candidate]()
+        is_convex = train.loss is None or train.loss.rule == FIXED
         for l2 in self.penalties:
-            point = fit_sample(train, l2, tolerance=5e-3, most=self.most_steps, start=point).point
-            path.append(Candidate.scored(l2, Network((train.width, train.outputs), point), fold))
+            start = point if is_convex else None
+            point = fit_sample(train, l2, self.tolerance, self.most_steps, start).point
+            network = Network((train.width, train.outputs), point)
+            if self.rescales:
+                network = network.rescaled(*best_rescaling(network(fold.valid.Z), fold.valid))
+            path.append(Candidate.scored(l2, network, fold))
             best = min(each.error for each in path)
-            if path[-1].error > best + 0.03 * abs(best):
+            if path[-1].error > best + (0.0 if self.rescales else 0.03) * abs(best):
                 break
         return path
+
+
+def best_rescaling(logits: np.ndarray, examples: Examples) -> tuple[float, np.ndarray]:
+    """The slope and bias for which slope * logits + bias has the least loss.
+
+    On sparse features, the penalty that ranks classes best also shrinks the logits far too much.
+    Judged as they are, such models would lose to ones that have learnt the labels' mistakes.
+    """
+    columns, examples = logits.T - logits.mean(axis=1), examples.evened()
+    centre = columns.mean(axis=1)
+    deviations = columns - centre[:, None]
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = np.exp(point[0]) * deviations
+        slope = np.ascontiguousarray(scaled + (centre + point[1:])[:, None], np.float32)
+        loss = examples.loss_and_gradient(slope)
+        gradient = np.append(np.vdot(slope, scaled), slope.sum(axis=1))
+        return loss + point @ point / 2, gradient + point  # A standard normal prior.
+
+    start, options = np.zeros(len(centre) + 1), {"ftol": 1e-5}
+    bounds = [(-1, 4)] + [(None, None)] * len(centre)
+    point = optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
+    return float(np.exp(point[0])), point[1:] + (1 - np.exp(point[0])) * centre
 
 
 def ridge_learner(fold: Fold) -> list[Candidate]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -34,6 +35,19 @@ class Network:
         network = cls(sizes, cls.zeros(sizes).parameters.astype(np.float32))
         for weights, _ in network.layers:
             weights[:] = rng.uniform(-1, 1, weights.shape) * np.sqrt(6 / sum(weights.shape))
+        return network
+
+    @classmethod
+    def mean(cls, linear: Sequence[Network]) -> Network:
+        """The linear model whose logits are the mean of these models'."""
+        return cls(linear[0].sizes, np.mean([each.parameters for each in linear], axis=0))
+
+    def rescaled(self, slope: float, bias: np.ndarray) -> Network:
+        """The network that gives slope * logits + bias."""
+        network = Network(self.sizes, self.parameters.copy())
+        weights, biases = network.layers[-1]
+        weights *= slope
+        biases[:] = slope * biases + bias
         return network
 
     @cached_property

@@ -12,7 +12,7 @@ from dwsl.engine.progress import stage
 from dwsl.engine.rows import some_rows
 from dwsl.features.support import Support
 from dwsl.learners.boosting import BoostingLearner
-from dwsl.learners.committee import Entry, Fitted, fit_member, fit_members
+from dwsl.learners.committee import Entry, Fitted, fit_member, fit_members, fixed_targets
 from dwsl.learners.crossfit import assign_folds, fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
@@ -61,7 +61,7 @@ class TargetFit:
         with stage("fit guide"):
             examples = self._examples()
             entries = self._entries(examples, unlabelled)
-            fits, weights = fit_members(entries, examples, self._folds, seed)
+            fits, weights = fit_members(entries, fixed_targets(examples), self._folds, seed)
         with stage("fit graph"):
             predictor, held_out, members = self._combine(fits, weights, examples, unlabelled)
         with stage("calibrate"):

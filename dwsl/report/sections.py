@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dwsl import plot
+from dwsl.classification.evaluation import HOW_TO_MEASURE
 from dwsl.report import html
 from dwsl.report.html import element, shown
 from dwsl.report.rankings import ROW, SHOWN_ROWS
@@ -20,7 +21,8 @@ def accuracy(model: Any, target: int, name: str) -> Iterator[str]:
     is_classifier = hasattr(model, "classes_")
     number = "{:.1%}".format if is_classifier else shown
     low, high = map(number, found["interval"])
-    yield element("h2", f"Estimated error{name}")
+    of_truth = found.get("of_truth", True)
+    yield element("h2", f"Estimated error{name}" if of_truth else "Error against the weak labels")
     yield element(
         "p",
         f"The {'error rate' if is_classifier else 'root mean square error'} on new rows is about "
@@ -28,11 +30,17 @@ def accuracy(model: Any, target: int, name: str) -> Iterator[str]:
         f"{found['baseline_is']} would give {number(found['baseline'])}. This is measured on "
         f"{found['rows']:,} held-out rows, against {found['against']}.",
     )
+    if not of_truth:
+        yield element(
+            "p",
+            "The true error may be far higher or lower, because a model can learn its labels' "
+            f"mistakes. {HOW_TO_MEASURE}",
+        )
     yield html.figures(
         (plot.estimated_error(model, target), "The estimated error beside a naive baseline.")
     )
     calibration = (
-        "Confidence against accuracy."
+        f"Confidence against {'accuracy' if of_truth else 'agreement with the labels'}."
         if is_classifier
         else f"The 90% intervals hold {found['coverage']:.0%} of held-out labels."
     )

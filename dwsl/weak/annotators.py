@@ -17,23 +17,17 @@ from dwsl.weak.votes import Answers
 
 _MOST_ENTRIES = 20_000_000
 _POOLED_ANSWERS = 5  # How many answers the other annotators' accuracy counts for.
-_CHANCE_OF_A_PERSON = 1e-3
 _FIRST_ACCURACY = 0.75
-
-
-def count_answers(answers: Answers, shape: tuple[int, int]) -> np.ndarray:
-    """Annotators x labels."""
-    cells = answers.annotator.astype(np.intp) * shape[1] + answers.label
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+ACTIVITY = ("coverage", "overlap", "conflict")
 
 
 @stored("Annotators")
 @dataclass(frozen=True)
 class Annotators:
-    """``matrix[a, z, y]`` is P(a answers z | class y).
+    """``matrix[a, z, y]`` is P(a answers z | class y), as in Dawid and Skene (1979).
 
-    A person's columns sum to 1, since being asked says nothing. A rule names one class or abstains,
-    so its one row is the chance that it fires, and its silence counts too.
+    A person's columns sum to 1, since being asked says nothing. A rule's sum to the chance that it
+    fires. They only describe it: ``weak/rules.py`` weighs its votes.
     """
 
     names: tuple[Any, ...]
@@ -41,78 +35,76 @@ class Annotators:
     is_rule: np.ndarray
     matrix: np.ndarray
     prior: np.ndarray
+    activity: np.ndarray | None = None  # Rules x ``ACTIVITY``, as shares of all the rows.
 
     @classmethod
-    def first_guess(cls, names: tuple[Any, ...], answers: np.ndarray, n_rows: int) -> Annotators:
-        c, totals = answers.shape[1], answers.sum(axis=1)
-        if answers.size * c > _MOST_ENTRIES:
-            raise InputError(
-                f"{len(names)} annotators of {c} classes need {answers.size * c} confusion "
-                f"entries, and the limit is {_MOST_ENTRIES}; merge annotators with few answers"
-            )
-        one_sided = (np.count_nonzero(answers, axis=1) == 1) & (totals < n_rows)
-        # A person with few answers may give the same one by chance. Among rules it is a rule.
-        chance = ((answers.sum(axis=0) + 1) / (totals.sum() + c))[answers.argmax(axis=1)] ** totals
-        is_rule = one_sided & (
-            (chance < _CHANCE_OF_A_PERSON / len(names))
-            | (totals[one_sided].sum() > totals.sum() / 2)
-        )
+    def first_guess(cls, names: tuple[Any, ...], answers: np.ndarray) -> Annotators:
+        """People who are mostly right."""
+        c = answers.shape[1]
         person = np.where(np.eye(c), _FIRST_ACCURACY, (1 - _FIRST_ACCURACY) / (c - 1))
-        rule = np.minimum(answers[:, :, None] / n_rows * c * person, 0.9)
-        return cls(
-            names,
-            answers,
-            is_rule,
-            np.where(is_rule[:, None, None], rule, person),
-            np.full(c, 1 / c),
-        )
+        matrix = np.tile(person, (len(names), 1, 1))
+        return cls(names, answers, np.zeros(len(names), bool), matrix, np.full(c, 1 / c))
+
+    @classmethod
+    def of_rules(
+        cls,
+        names: tuple[Any, ...],
+        answers: np.ndarray,
+        activity: np.ndarray,
+        given: Answers,
+        belief: np.ndarray,
+    ) -> Annotators:
+        """``belief`` is rows x classes, and a row's weight is its sum."""
+        c, mass = answers.shape[1], belief.sum(axis=0) + 1e-30
+        counts = tally(given.cells(c), belief, answers.size, given.row).reshape(-1, c, c)
+        is_rule = np.ones(len(names), bool)
+        return cls(names, answers, is_rule, counts / mass, mass / mass.sum(), activity)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.answers.shape
 
     def log_likelihood_of(self, given: Answers) -> np.ndarray:
-        table, all_silent = self._log_table
-        votes = np.ones(len(given.label), np.float32), self._cells(given), given.bounds
-        return sparse.csr_array(votes, (len(given), len(table))) @ table + all_silent
+        table = self._log_table
+        votes = np.ones(len(given.label), np.float32), given.cells(len(self.prior)), given.bounds
+        return sparse.csr_array(votes, (len(given), len(table))) @ table
 
     def refitted(self, given: Answers, belief: np.ndarray) -> Annotators:
         """The M step of EM. ``belief`` is rows x classes, and a row's weight is its sum."""
-        counts = tally(self._cells(given), belief, self.answers.size, given.row)
-        counts = counts.reshape(self.matrix.shape)
-        matrix = self.matrix.copy()
+        counts = tally(given.cells(len(self.prior)), belief, self.answers.size, given.row)
         mass = belief.sum(axis=0) + 1
-        if (people := ~self.is_rule).any():
-            matrix[people] = _people(counts[people])
-        if (rules := self.is_rule).any():
-            # The first guess stands for some firings, which keeps a rare rule on its own class.
-            start = Annotators.first_guess(self.names, self.answers, int(self.answers.sum()))
-            guess = start.matrix[rules]
-            guess /= np.maximum(guess.sum(axis=(1, 2), keepdims=True), 1e-30)
-            matrix[rules] = np.minimum((counts[rules] + _POOLED_ANSWERS * guess) / mass, 0.99)
+        matrix = _people(counts.reshape(self.matrix.shape))
         return replace(self, matrix=matrix, prior=mass / mass.sum())
 
     def table(self, classes: tuple[Any, ...]) -> pd.DataFrame:
         joint = self.matrix * self.prior
-        right = np.trace(joint, axis1=1, axis2=2) / joint.sum(axis=(1, 2))
-        named = [classes[k] for k in self.answers.argmax(axis=1)]
+        with np.errstate(invalid="ignore"):  # A rule that never fires has no accuracy.
+            right = np.trace(joint, axis1=1, axis2=2) / joint.sum(axis=(1, 2))
+        has_class = self.is_rule & (np.count_nonzero(self.answers, axis=1) == 1)
+        named = zip(self.answers.argmax(axis=1), has_class, strict=True)
         columns = {
             "answers": self.answers.sum(axis=1),
             "accuracy": right,
             "kind": np.where(self.is_rule, "rule", "annotator"),
-            "rule_class": pd.array(
-                [n if r else None for n, r in zip(named, self.is_rule, strict=True)], object
-            ),
+            "rule_class": pd.array([classes[k] if has else None for k, has in named], object),
             "confusion": list(self.matrix),
         }
+        if self.activity is not None:
+            columns |= dict(zip(ACTIVITY, self.activity.T, strict=True))
         return pd.DataFrame(columns, pd.Index(self.names, name="annotator"))
 
-    def _cells(self, given: Answers) -> np.ndarray:
-        return given.annotator * np.int32(self.answers.shape[1]) + given.label
-
     @cached_property
-    def _log_table(self) -> tuple[np.ndarray, np.ndarray]:
-        """What each answer adds to the log-likelihood of a row on which every rule is silent."""
-        silent = np.log1p(-self.matrix.sum(axis=1) * self.is_rule[:, None])
-        table = np.log(np.maximum(self.matrix, 1e-12)) - silent[:, None]
-        by_answer = table.reshape(self.answers.size, -1).astype(np.float32)
-        return by_answer, silent.sum(axis=0).astype(np.float32)
+    def _log_table(self) -> np.ndarray:
+        logs = np.log(np.maximum(self.matrix, 1e-12))
+        return logs.reshape(self.answers.size, -1).astype(np.float32)
+
+
+def require_room(n_annotators: int, n_classes: int) -> None:
+    if (entries := n_annotators * n_classes**2) > _MOST_ENTRIES:
+        raise InputError(
+            f"{n_annotators} annotators of {n_classes} classes need {entries} confusion "
+            f"entries, and the limit is {_MOST_ENTRIES}; merge annotators with few answers"
+        )
 
 
 def _people(counts: np.ndarray) -> np.ndarray:

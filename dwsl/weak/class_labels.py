@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,10 @@ class WeakLabels(RowFields):
     def is_trusted(self) -> np.ndarray:
         return np.zeros(len(self.rows), bool) if self.trusted is None else self.trusted >= 0
 
+    def untrusted(self) -> WeakLabels:
+        """The same rows, with their weak labels alone."""
+        return replace(self, trusted=None)
+
     def has_both(self) -> np.ndarray:
         return self.observed & self.is_trusted()
 
@@ -47,6 +51,7 @@ class ClassLabels:
     form: str  # "single", "sets", "soft", "likelihood" or "votes".
     classes: tuple[Any, ...]
     annotators: tuple[Any, ...] = ()
+    vote_kind: str = "auto"
 
     @classmethod
     def read(
@@ -84,7 +89,8 @@ class ClassLabels:
         )
         columns = (column.blocks if column else None for column in (weak, trusted))
         blocks = features.spans.map(reader, *columns, *traits)
-        return cls(blocks, form, names, getattr(y, "annotators", ()))
+        voters = (y.annotators, y.kind) if form == "votes" else ()
+        return cls(blocks, form, names, *voters)
 
 
 def _weak_column(
@@ -161,7 +167,7 @@ class _Reader:
             return np.full(len(span), UNLABELLED, np.int32), np.zeros(len(span), bool)
         if isinstance(y, Answers):
             codes = self.labels.codes(y.label)
-            # A row with no answers is kept too, because a rule's silence is evidence.
+            # A row with no answers is kept too, since rules go on to label it.
             return y.keeping(codes, codes >= 0), np.ones(len(span), bool)
         if self.form == "likelihood" or getattr(y, "ndim", 1) == 2:
             return self._matrix(

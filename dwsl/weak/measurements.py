@@ -71,6 +71,8 @@ class Targets:
             raise InputError(f"y must be 1-D, or rows by targets, but has shape {labels.shape}")
         if isinstance(y, Votes) and any(arguments.get(name) is not None for name in _ARGUMENTS[:3]):
             raise InputError("votes take no y_std or limits: each rater's noise is learnt")
+        if isinstance(y, Votes) and y.kind == "rules":
+            raise InputError("rules vote for classes; a regressor takes each source for a rater")
         blocks = measurement_blocks(features, labels, **arguments)
         with stage("count labels"):
             blocks = blocks if blocks.lazy else blocks.persist()

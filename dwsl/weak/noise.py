@@ -3,6 +3,7 @@
 With beliefs from a model these are the M steps of EM. With trusted labels they are plain counts.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from dwsl.weak.mixing import Mixing
 
 _STRENGTHS = np.geomspace(1, 1000, 10)
 _NEVER_QUITE = 1e-4
+_LEAST_LEAD = 1.5
 
 
 def first_guess(given: np.ndarray, classes: tuple[Any, ...]) -> Mixing:
@@ -36,6 +38,21 @@ def noise_from_counts(given: np.ndarray, belief: np.ndarray, classes: tuple[Any,
     alpha = (hits + 0.5) / (total + 1)
     beta = (others + 0.5) / ((c - 1) * total + 1)
     return IndependentMixing(c, float(alpha), float(beta), classes=classes)
+
+
+def mostly_right(noise: Any) -> Any:
+    """A learnt matrix in which no class gets another's label more often than its own.
+
+    That is the only thing which ties the classes to their names. A model that has learnt little
+    may suggest otherwise by chance, and the classes would then be swapped.
+    """
+    if not isinstance(noise, MatrixMixing):
+        return noise
+    matrix, c = noise.matrix, noise.n_classes
+    rival = (matrix - np.eye(c)).max(axis=0)
+    # Each column moves towards the identity until its own label leads by the least margin.
+    lack = np.maximum(_LEAST_LEAD * rival - matrix.diagonal(), 0)
+    return replace(noise, matrix=(matrix + np.diag(lack)) / (1 + lack))
 
 
 def tally(

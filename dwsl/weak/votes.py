@@ -36,6 +36,10 @@ class Answers:
     def bounds(self) -> np.ndarray:
         return np.concatenate([[0], np.cumsum(self.counts)])
 
+    def cells(self, n_labels: int) -> np.ndarray:
+        """Each vote's place in a table of annotators x labels, once labels are class codes."""
+        return self.annotator * np.int32(n_labels) + self.label
+
     def __len__(self) -> int:
         return len(self.counts)
 
@@ -70,15 +74,25 @@ class Answers:
 class Votes:
     """Several answers for each row. They are stored long, and can be indexed by row.
 
-    ``answers`` is rows x annotators, with None or NaN where an annotator gave no answer. Class
-    names are a classifier's ``y``, and numbers may be a regressor's.
+    Class names are a classifier's ``y``, and numbers may be a regressor's.
 
+    Parameters
+    ----------
+    answers : array or DataFrame of shape (rows, annotators)
+        None or NaN where an annotator gave no answer.
+    kind : {"auto", "people", "rules"}
+        People make their mistakes independently. Rules, and models, read the features, and repeat
+        their mistakes on similar rows. "auto" judges by the whole set of votes.
+
+    Examples
+    --------
     >>> votes = Votes.from_long(row=[0, 0, 2], annotator=["ann", "bo", "bo"], label=[1, 1, 0])
     >>> len(votes), votes.annotators
     (3, ('ann', 'bo'))
     """
 
-    def __init__(self, answers: Any) -> None:
+    def __init__(self, answers: Any, kind: str = "auto") -> None:
+        self.kind = _checked(kind)
         wide = as_rows(answers)
         if len(wide.shape) != 2 or not wide.shape[1]:
             raise InputError(f"votes must be rows by annotators, but have shape {wide.shape}")
@@ -88,7 +102,9 @@ class Votes:
         self._may_be_short = False
 
     @classmethod
-    def from_long(cls, row: Any, annotator: Any, label: Any, n_rows: int | None = None) -> Votes:
+    def from_long(
+        cls, row: Any, annotator: Any, label: Any, n_rows: int | None = None, kind: str = "auto"
+    ) -> Votes:
         """One entry for each answer. ``row`` numbers the rows of ``X`` from 0."""
         row, annotator, label = (
             join_rows(as_rows(each).blocks.collect())
@@ -109,17 +125,18 @@ class Votes:
             order = np.argsort(row, kind="stable")
             who, label = who[order], slice_rows(label, order)
         counts = np.bincount(row, minlength=n_rows or 0).astype(np.int32)
-        votes = cls._of(Answers(counts, who, label), names)
+        votes = cls._of(Answers(counts, who, label), names, kind)
         votes._may_be_short = n_rows is None
         return votes
 
     @classmethod
-    def _of(cls, answers: Answers, annotators: tuple[Any, ...]) -> Votes:
-        return cls.of_blocks(Blocks.of_values([answers], [len(answers)]), annotators)
+    def _of(cls, answers: Answers, annotators: tuple[Any, ...], kind: str) -> Votes:
+        return cls.of_blocks(Blocks.of_values([answers], [len(answers)]), annotators, kind)
 
     @classmethod
-    def of_blocks(cls, blocks: Blocks, annotators: tuple[Any, ...]) -> Votes:
+    def of_blocks(cls, blocks: Blocks, annotators: tuple[Any, ...], kind: str) -> Votes:
         votes = cls.__new__(cls)
+        votes.kind = _checked(kind)
         votes.annotators, votes._blocks, votes._may_be_short = annotators, blocks, False
         return votes
 
@@ -133,7 +150,8 @@ class Votes:
     def __getitem__(self, rows: Any) -> Votes:
         rows = rows[0] if isinstance(rows, tuple) else rows  # scikit-learn asks for [rows, ...].
         whole = join_rows(self._blocks.collect())
-        return self._of(whole.take(np.atleast_1d(np.arange(len(self))[rows])), self.annotators)
+        taken = whole.take(np.atleast_1d(np.arange(len(self))[rows]))
+        return self._of(taken, self.annotators, self.kind)
 
     def __repr__(self) -> str:
         return f"<Votes of {len(self.annotators)} annotators on {len(self)} rows>"
@@ -156,6 +174,12 @@ def number_annotators(annotator: Any) -> tuple[tuple[Any, ...], np.ndarray]:
     if who.min() < 0:
         raise InputError(f"answer {who.argmin()} has no annotator")
     return names, who
+
+
+def _checked(kind: str) -> str:
+    if kind not in ("auto", "people", "rules"):
+        raise InputError(f"the kind of votes must be auto, people or rules, not {kind!r}")
+    return kind
 
 
 def _long_form(wide: Any) -> Answers:

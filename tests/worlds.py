@@ -1,0 +1,30 @@
+"""Documents whose weak labels read the same words as the model."""
+
+import numpy as np
+from scipy import sparse
+
+WORDS_PER_CLASS = 30
+
+
+def documents(n, shares=(0.5, 0.5), seed=0, rate=0.14):
+    """Sparse rows of words, and classes. Class k favours the k-th 30 words, and 60 say nothing."""
+    rng = np.random.default_rng(seed)
+    y = rng.choice(len(shares), n, p=shares)
+    topic = np.arange(WORDS_PER_CLASS * (len(shares) + 2)) // WORDS_PER_CLASS
+    words = rng.random((n, len(topic))) < np.where(topic == y[:, None], rate, 0.02)
+    return sparse.csr_array(words, dtype=np.float32), y
+
+
+def keyword_votes(X, rules_per_class):
+    """Each rule fires on one of its class's words."""
+    words = [WORDS_PER_CLASS * k + j for k, n in enumerate(rules_per_class) for j in range(n)]
+    return np.where(X[:, words].toarray() > 0, np.array(words) // WORDS_PER_CLASS, np.nan)
+
+
+def keyword_labels(X):
+    """One label a row, with mistakes that a model can learn: class 1 only if a keyword occurs."""
+    return (X[:, WORDS_PER_CLASS : WORDS_PER_CLASS + 5].sum(axis=1) > 0) * 1
+
+
+def some_truth(y, size, seed=0):
+    return np.where(np.random.default_rng(seed).permutation(len(y)) < size, y, np.nan)
