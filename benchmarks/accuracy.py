@@ -8,12 +8,13 @@ from pathlib import Path
 
 import click
 
-from benchmarks import accuracy_classes, accuracy_regression, accuracy_sources
+from benchmarks import accuracy_classes, accuracy_regression, accuracy_sources, accuracy_weak
 
 PARTS = {
     "regression": accuracy_regression,
     "classes": accuracy_classes,
     "sources": accuracy_sources,
+    "weak": accuracy_weak,
 }
 
 

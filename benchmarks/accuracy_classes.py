@@ -17,6 +17,14 @@ def error(prediction, truth):
     return np.mean(prediction != truth)
 
 
+def holds(model, X, truth):
+    """Whether the interval reaches the test error, give or take that error's own noise."""
+    low, high = model.evaluation_["interval"]
+    found = error(model.predict(X), truth)
+    margin = np.hypot((high - low) / 2, 1.96 * np.sqrt(found * (1 - found) / len(truth)))
+    return abs(found - (low + high) / 2) <= margin
+
+
 def confusing(c):
     """60% right, 25% the next class, and 15% any class."""
     return mixing.from_matrix(0.6 * np.eye(c) + 0.25 * np.roll(np.eye(c), 1, axis=0) + 0.15 / c)
@@ -44,7 +52,8 @@ def noisy_labels(X, y, train, test, seed):
     runs += [cleanlab_around(peer, X[train], z, X[test], seed) for peer in peers]
     errors = [error(prediction, y[test]) for prediction, _ in runs]
     precisions = [average_precision_score(wrong, -quality) for _, quality in runs]
-    return [*errors, *precisions, model.evaluation_["error"]]
+    ignoring = error(WeakClassifier(method="weak").fit(X[train], z).predict(X[test]), y[test])
+    return [*errors, ignoring, *precisions, model.evaluation_["error_if_noise_is_random"]]
 
 
 def candidate_sets(X, y, train, test, seed):
@@ -54,7 +63,7 @@ def candidate_sets(X, y, train, test, seed):
         paper = WeakClassifier(mix, method="pinv", loss="brier", model="linear", solver="gd")
         model = WeakClassifier(mix).fit(X[train], z)
         row += [error(each.predict(X[test]), y[test]) for each in (model, paper.fit(X[train], z))]
-        row.append(model.evaluation_["error"])
+        row += [model.evaluation_["error"], holds(model, X[test], y[test])]
     return row
 
 
@@ -96,6 +105,7 @@ CASES = {
             "dwsl",
             "cleanlab logistic",
             "cleanlab forest",
+            "Ignoring the noise",
             "AP dwsl",
             "AP logistic",
             "AP forest",
@@ -108,9 +118,11 @@ CASES = {
             "ipl dwsl",
             "ipl Mproper",
             "dwsl's estimate",
+            "Holds",
             "quasi_ipl dwsl",
             "quasi_ipl Mproper",
             "dwsl's estimate",
+            "Holds",
         ],
     ),
     "Five labels a class": (five_a_class, ["dwsl", "LabelSpreading", "Poisson"]),

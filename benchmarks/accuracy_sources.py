@@ -18,15 +18,21 @@ def majority(answers, n_classes, seed):
     return np.where(counts.any(axis=1), winner, -1)
 
 
-def crowd(folder, seed):
+def dawid_skene(answers):
+    """crowd-kit's labels, and -1 for a row with no answers."""
     from crowdkit.aggregation import DawidSkene
 
-    data = np.load(folder / "crowd" / "music_genre.npz")
-    X, answers = data["X"], data["answers"]
     task, worker = np.nonzero(answers >= 0)
     long = pd.DataFrame({"task": task, "worker": worker, "label": answers[task, worker]})
+    labels = DawidSkene(n_iter=100).fit_predict(long)
+    return labels.reindex(range(len(answers)), fill_value=-1).to_numpy(int)
+
+
+def crowd(folder, seed):
+    data = np.load(folder / "crowd" / "music_genre.npz")
+    X, answers = data["X"], data["answers"]
     voted = majority(answers, 10, seed)
-    inferred = DawidSkene(n_iter=100).fit_predict(long).sort_index().to_numpy(int)
+    inferred = dawid_skene(answers)
     model = WeakClassifier(unlabeled=-1, random_state=seed).fit(X, Votes(answers))
     plain = [
         WeakClassifier(method="weak", random_state=seed).fit(X, labels)

@@ -148,15 +148,21 @@ def fit_many_labels(form, n=10_000_000, annotators=2000):
         answers = np.where(is_careless, rng.integers(5, size=3 * n, dtype=np.int8), truth.repeat(3))
         labels = Votes.from_long(np.arange(n, dtype=np.int32).repeat(3), who, answers)
         del who, is_careless, answers
+    elif form == "rules":
+        named = np.arange(10, dtype=np.int8) % 5
+        fires = [rng.random(n, np.float32) < np.where(truth == k, 0.3, 0.02) for k in named]
+        labels = Votes(np.where(np.column_stack(fires), named, np.int8(-1)))
+        del fires
     else:
         labels = mixing.noisy(5, 0.7).sample(truth)
-    WeakClassifier().fit(data.X, labels).transduction_.sum().compute()
+    WeakClassifier(unlabeled=-1).fit(data.X, labels).transduction_.sum().compute()
 
 
 def votes_table():
     table = Table(
         "WeakClassifier on 1e7 rows, with making the data", "Labels", "Seconds", "Peak MB"
     )
-    for form, name in ("single", "One a row"), ("votes", "3e7 votes of 2,000 annotators"):
+    forms = {"single": "One a row", "votes": "3e7 votes of 2,000 annotators", "rules": "10 rules"}
+    for form, name in forms.items():
         script = f"from benchmarks.default_speed import fit_many_labels; fit_many_labels({form!r})"
         table.row(name, *measured(sys.executable, "-c", script))
