@@ -23,7 +23,15 @@ from dwsl.engine.rows import some_rows
 from dwsl.kernels.probabilities import softmax
 from dwsl.learners import pilot
 from dwsl.learners.boosting import BoostingLearner
-from dwsl.learners.committee import Entry, Member, Targets, fit_member, fit_members, fixed_targets
+from dwsl.learners.committee import (
+    LEAST_WEIGHTS,
+    Entry,
+    Member,
+    Targets,
+    fit_member,
+    fit_members,
+    fixed_targets,
+)
 from dwsl.learners.crossfit import fewer_folds
 from dwsl.learners.embedding import Embedding
 from dwsl.learners.examples import Examples
@@ -33,6 +41,10 @@ from dwsl.learners.linear import PENALTIES, LinearLearner
 from dwsl.stored import stored
 
 _MOST_CALIBRATION_VALUES = 200_000
+# A judge's targets have little noise, so members that add nothing to accuracy earn small weights.
+_LEAST_JUDGED_WEIGHTS = (0.09, 0.12)
+_MOST_TREES, _MOST_TREES_ALONE = 700, 3000
+_MOST_TAUGHT_TREES = 250  # More would go on fitting a teacher's smooth labels, to no gain.
 _MOST_JUDGED_VALUES = 30_000
 _RESCALED_PENALTIES = np.array([10, 3, 1, 0.3, 0.1, 0.01])
 _MOST_FOREST_ROWS = 40_000
@@ -128,9 +140,9 @@ def blend(
     """Fit the members, and blend them to fit ``judge`` or else their own ``targets``."""
     entries = committee_entries(sample, by_loss, targets, names, limits)
     with stage("fit models"):
-        is_light = names == ["linear"]
+        is_light, least = names == ["linear"], _LEAST_JUDGED_WEIGHTS if judge else LEAST_WEIGHTS
         fits, weights = fit_members(
-            entries, judge or fixed_targets(targets), sample.folds, sample.seed, is_light
+            entries, judge or fixed_targets(targets), sample.folds, sample.seed, is_light, least
         )
     scores = np.tensordot(weights, [fit.held_out for fit in fits], 1).astype(np.float32)
     settings = {
@@ -195,10 +207,11 @@ def committee_entries(
     space: Any = (
         Embedding.fit(np.concatenate([sample.Z, sample.unlabelled])) if needs_space else None
     )
+    most_trees = _MOST_TAUGHT_TREES if by_loss.fold_tables else _MOST_TREES
     recipes: dict[str, tuple[Any, Examples]] = {
         "linear": (limits.linear(sample.has_sets and len(names) > 2), by_loss),
         "trees": (
-            limits.boosting(700 if len(names) > 1 else 3000, targets.outputs),
+            limits.boosting(most_trees if len(names) > 1 else _MOST_TREES_ALONE, targets.outputs),
             by_loss,
         ),
         "kernel": (KernelLearner(space), targets),

@@ -22,10 +22,9 @@ from dwsl.learners.network import Network
 from dwsl.learners.smoother import FEW_LABELS, Smoother, SmootherLearner
 from dwsl.stored import stored
 
-_LEAST_WEIGHT_ON_TRIAL = 0.005
 _FEWEST_JUDGES = 800
 _WEIGHT_SPREAD = 0.3  # The prior's standard deviation for a member's weight.
-_LEAST_WEIGHT = 0.06  # A member below this is not worth its time in predictions.
+LEAST_WEIGHTS = (0.005, 0.06)  # To be worth more folds after the first, and time in predictions.
 
 # What a blend should fit on some rows, given the members' held-out predictions there.
 Targets = Callable[[list[np.ndarray], np.ndarray], Examples]
@@ -106,7 +105,12 @@ def fit_member(entry: Entry, folds: np.ndarray, seed: int, is_light: bool = Fals
 
 
 def fit_members(
-    entries: list[Entry], targets: Targets, folds: np.ndarray, seed: int, is_light: bool = False
+    entries: list[Entry],
+    targets: Targets,
+    folds: np.ndarray,
+    seed: int,
+    is_light: bool = False,
+    least: tuple[float, float] = LEAST_WEIGHTS,
 ) -> tuple[list[Fitted], np.ndarray]:
     """The members that earn a place in a blend that fits ``targets``, and their weights.
 
@@ -117,14 +121,14 @@ def fit_members(
     if len(entries) > 1 and len(judges) >= _FEWEST_JUDGES and folds.max() > 1:
         begun = first_fold([entry.job for entry in entries], folds, seed)
         tried = [entry.best_on(path, judges) for entry, path in zip(entries, begun, strict=True)]
-        weights = blend_weights(tried, targets(tried, judges), _LEAST_WEIGHT_ON_TRIAL)
+        weights = blend_weights(tried, targets(tried, judges), least[0])
         entries, begun = list(compress(entries, weights)), list(compress(begun, weights))
     crossed = cross_fit([entry.job for entry in entries], folds, seed, is_light, begun)
     fits = list(map(_as_member, entries, crossed))
     if len(fits) == 1:
         return fits, np.ones(1)
     held_out = [fit.held_out for fit in fits]
-    weights = blend_weights(held_out, targets(held_out, np.arange(len(folds))), _LEAST_WEIGHT)
+    weights = blend_weights(held_out, targets(held_out, np.arange(len(folds))), least[1])
     return list(compress(fits, weights)), weights[weights > 0]
 
 

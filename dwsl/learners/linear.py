@@ -19,6 +19,7 @@ from dwsl.learners.network import Network
 
 PENALTIES = (300.0, 30.0, 5.0, 1.0, 0.2, 0.03, 0.003)
 _BIAS_PENALTY = 1e-4  # Keeps the intercept of a class that is never seen finite.
+_LOST_BIAS = 2.0  # Below the highest.
 _MOST_LOOKED_AT = 0.25  # The share of rows whose doubt is computed.
 _SAMPLE_REFRESHES = (3, 10, 30, 90, 270)
 _PASS_REFRESHES = (3, 8, 20)
@@ -144,15 +145,10 @@ class LinearLearner:
     rescales: bool = False  # Whether penalties are compared after ``best_rescaling``.
 
     def __call__(self, fold: Fold) -> list[Candidate]:
-        """Weakens the penalty until validation turns worse.
-
-        Only a convex loss starts each fit from the last. With the others, a strong penalty gives a
-        rare class's rows to a common one, and they never come back.
-        """
+        """Weakens the penalty, each fit starting from the last, until validation turns worse."""
         train, point, path = fold.train, None, list[Candidate]()
-        is_convex = train.loss is None or train.loss.rule == FIXED
         for l2 in self.penalties:
-            start = point if is_convex else None
+            start = None if point is None or _has_lost_a_class(point, train) else point
             point = fit_sample(train, l2, self.tolerance, self.most_steps, start).point
             network = Network((train.width, train.outputs), point)
             if self.rescales:
@@ -162,6 +158,12 @@ class LinearLearner:
             if path[-1].error > best + (0.0 if self.rescales else 0.03) * abs(best):
                 break
         return path
+
+
+def _has_lost_a_class(point: np.ndarray, train: Examples) -> bool:
+    """Unless the loss is convex, a strong penalty may give a rare class away for good."""
+    biases = point[-train.outputs :]
+    return bool(train.loss and train.loss.rule != FIXED and np.ptp(biases) > _LOST_BIAS)
 
 
 def best_rescaling(logits: np.ndarray, examples: Examples) -> tuple[float, np.ndarray]:
