@@ -25,7 +25,7 @@ HOW_TO_MEASURE = (
     "200, and give their classes as y_true (--trusted)."
 )
 _LEAST_DOUBT = 0.02  # However sure the model is, the labels may show it wrong.
-_SHARED_MISTAKES = 0.3
+_SHARED_MISTAKES = 0.2
 _FOLD_HANDICAP = 0.3
 
 # A teacher's labels without each row's own trusted class, and the share that would change with it.
@@ -210,7 +210,8 @@ def _by_people(scored: Scored, supervision: Supervision) -> Estimate:
     """People share some mistakes, which their votes cannot show.
 
     On five public crowds, the consensus was wrong beyond its own doubt on 0.2 to 1.3 times the
-    share of votes that dissent from it. The interval allows for the median of those.
+    share of votes that dissent from it. The interval allows for 0.2, since a model learns only
+    some of those mistakes.
     """
     found = _through_noise(scored, supervision)
     given, c = scored.labels.given, supervision.n_classes
