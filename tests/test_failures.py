@@ -248,21 +248,21 @@ def test_racing_jobs_never_mix_their_rows(folder, overwrite):
     barrier, winners = threading.Barrier(4), []
 
     def job(number):
-        with suppress(InputError), Destination(f"{folder}/out.zarr", overwrite).draft() as draft:
-            group = zarr.open_group(
-                draft.url, mode="w", attributes={"dwsl": {"kind": "data", "format": 1}}
-            )
-            group.create_array("prediction", data=np.full(12, number + 1), chunks=(2,))
-            barrier.wait()
-        winners.append(number + 1)
+        with suppress(InputError):
+            with Destination(f"{folder}/out.zarr", overwrite).draft() as draft:
+                group = zarr.open_group(
+                    draft.url, mode="w", attributes={"dwsl": {"kind": "data", "format": 1}}
+                )
+                group.create_array("prediction", data=np.full(12, number + 1), chunks=(2,))
+                barrier.wait()
+            winners.append(number + 1)
 
     threads = [threading.Thread(target=job, args=(number,)) for number in range(4)]
     for action in "start", "join":
         for thread in threads:
             getattr(thread, action)()
     (value,) = set(numbers(f"{folder}/out.zarr"))
-    assert len(winners) == 4
-    assert value in winners
+    assert winners == [value]
 
 
 @pytest.mark.parametrize(("task", "suffix"), [("regress", "parquet"), ("classify", "zarr")])

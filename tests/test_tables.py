@@ -60,7 +60,6 @@ FORMS = {
     "padded title": lambda t: "Plant 7;;;;;\n;;;;;\n" + text(t, sep=";"),
     "excel hint": lambda t: "sep=;\n" + text(t, sep=";"),
     "blank rows": lambda t: text(t).replace("\n", "\n\n,,,,,\n  \n", 5) + "\n\n",
-    "dashes for units": lambda t: text(t).replace("\n", "\n-,-,-,-,,\n", 1),
     "decomposed accents": lambda t: text(t).replace("\u00fc", "u\u0308", 9),
     "spaced names": lambda t: text(t.rename(columns=lambda name: f" {name.upper()} ")),
     "spaced cells": lambda t: text(t, sep=";").replace(";", " ; "),

@@ -112,6 +112,11 @@ def classify(**arguments: Any) -> dict[str, Any]:
 @click.option("--max-error", type=float, help="Fail above this RMSE or error rate.")
 @click.option("--max-bias", type=float, help="Fail above this mean error, of either sign.")
 @click.option("--min-coverage", type=options.SHARE, help="Fail if 90% intervals cover less.")
+@click.option(
+    "--allow-lost-features",
+    is_flag=True,
+    help="Go on if a feature is nearly all missing or unseen.",
+)
 @options.output
 @options.runtime
 @reported
@@ -139,7 +144,7 @@ def predict(model: str, **arguments: Any) -> dict[str, Any]:
 @options.runtime
 @reported
 def evaluate(output: str, target: tuple[str, ...], **arguments: Any) -> dict[str, Any]:
-    """Score an output against true values, row by row.
+    """Score an output against true values, by id if both have one, or else row by row.
 
     A prediction is never scored against the label that it was fitted on.
 

@@ -1,5 +1,9 @@
 """The ``dwsl`` command. The library is imported inside each command, so that help is instant."""
 
+import os
+import sys
+from typing import Any
+
 import click
 
 import dwsl
@@ -7,7 +11,28 @@ from dwsl_cli import data, job_file, learning
 from dwsl_cli.running import collect_garbage_rarely, exit_on_sigterm
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        """Click would let a repeated option silently replace its first value."""
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            own = click.Context(command, ctx, name, resilient_parsing=True)
+            given = command.make_parser(own).parse_args(list(rest))[2]
+            for option in given:
+                is_single = isinstance(option, click.Option) and not (
+                    option.multiple or option.is_flag
+                )
+                if is_single and given.count(option) > 1:
+                    raise click.UsageError(
+                        f"{max(option.opts, key=len)} may be given only once", own
+                    )
+        return name, command, rest
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(dwsl.__version__)
 def cli() -> None:
     """Learn from labels that are few, uncertain or wrong, on data larger than memory.
@@ -36,4 +61,12 @@ for command in (
 def main() -> None:
     collect_garbage_rarely()
     exit_on_sigterm()
-    cli()
+    try:
+        cli()
+    except SystemExit as stop:
+        if stop.code in (1, 2):
+            # Arrow's threads may still be reading, and would abort an interpreter that is closing.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(stop.code)
+        raise

@@ -105,7 +105,10 @@ columns = together(
     row_id,
 )
 label_file = click.option(
-    "--labels", metavar="FILE", help="A table of labels, joined on --id or on its column `row`."
+    "--labels",
+    metavar="FILE",
+    multiple=True,
+    help="A table of labels, joined on --id or on its column `row`. May be repeated.",
 )
 label_sources = together(
     names("--votes", help="A column for each annotator or rule, in place of --target."),

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -50,7 +51,10 @@ def compute(graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> li
     with one_blas_thread():
         if dask.config.get("scheduler", None):
             return list(get_scheduler()(graph, list(keys)))
-        return list(dask.threaded.get(graph, list(keys), callbacks=[_counting(leaves)]))
+        # Dask's own pool lives on, and would have no threads after a fork.
+        with ThreadPoolExecutor(thread_count()) as pool:
+            callbacks = [_counting(leaves)]
+            return list(dask.threaded.get(graph, list(keys), pool=pool, callbacks=callbacks))
 
 
 def submit(client: Any, graph: Graph, keys: Sequence[Hashable], leaves: Sequence[Any]) -> list[Any]:

@@ -1,7 +1,7 @@
 """Every container that users pass, as blocks: arrays of NumPy rows, or Arrow tables."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -51,6 +51,13 @@ def per_row(argument: Any, features: Blocks, name: str) -> Blocks | None:
 def as_rows(data: Any) -> Rows:
     if isinstance(data, Rows):
         return data
+    if hasattr(data, "dims") and hasattr(data, "indexes") and hasattr(data, "data"):  # xarray.
+        labels = data.indexes.get(data.dims[1]) if data.ndim == 2 else None
+        return replace(
+            as_rows(data.data), names=None if labels is None else tuple(map(str, labels))
+        )
+    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.DataFrame | pd.Series):
+        data = _from_arrow_stream(data)
     if dask.is_dask_collection(data):
         return _dask_array(data) if hasattr(data, "chunks") else _dask_frame(data)
     if type(data).__module__.startswith("zarr."):
@@ -96,6 +103,23 @@ def _as_block(data: Any) -> Any:
     return _as_array(data)
 
 
+def _from_arrow_stream(data: Any) -> Any:
+    """Any frame or column that offers Arrow's protocol, such as those of polars."""
+    if isinstance(data, pa.Table | pa.ChunkedArray):
+        return data
+    cells = pa.chunked_array(data)
+    if not pa.types.is_struct(cells.type):
+        return _without_views(cells)
+    return pa.table(list(map(_without_views, cells.flatten())), names=[f.name for f in cells.type])
+
+
+def _without_views(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Few of Arrow's kernels take string views."""
+    if pa.types.is_dictionary(cells.type) and cells.type.value_type == pa.string_view():
+        return cells.cast(pa.dictionary(cells.type.index_type, pa.large_string()))
+    return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
+
+
 def _from_pandas(data: pd.DataFrame | pd.Series) -> Any:
     dtypes = data.dtypes if data.ndim == 2 else [data.dtype]
     if all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
@@ -133,7 +157,9 @@ def _dask_array(array: Any) -> Rows:
 
 
 def _dask_frame(frame: Any) -> Rows:
-    partitions, empty = frame.to_delayed(), frame._meta
+    # Each column is computed apart, and in several passes. Only this shuffle repeats its order.
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):
+        partitions, empty = frame.to_delayed(), frame._meta
     sizes = _from_delayed(partitions, [0] * len(partitions)).map(len).collect()
     blocks = _from_delayed(partitions, sizes).map(_as_block)
     return Rows(blocks, _as_block(empty), _names(empty))

@@ -95,7 +95,7 @@ class Location:
     def children(self) -> list[Location]:
         try:
             return [self.sibling(path) for path in self.fs.ls(self.url, detail=False)]
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def files(self) -> list[Location]:

@@ -14,6 +14,7 @@ from dwsl.engine import executor
 from dwsl.engine.blocks import Blocks
 from dwsl.engine.checkpoints import current_checkpoints, resumable
 from dwsl.engine.location import Location
+from dwsl.engine.scratch import ScratchFolder, remove_abandoned
 from dwsl.errors import InputError
 
 _KEPT_BYTES = 128 * 2**20
@@ -77,11 +78,17 @@ class Workspace:
 
     def _own_folder(self) -> Location:
         if self._folder is None:
-            self._folder = (
-                Location.of(self._work_dir or tempfile.gettempdir()) / f"dwsl-{uuid.uuid4().hex}"
-            )
-            self._remove = weakref.finalize(self, self._folder.remove)
+            scratch = ScratchFolder(self._parent)
+            self._folder, self._remove = scratch.location, weakref.finalize(self, scratch.remove)
         return self._folder
+
+    @property
+    def _parent(self) -> Location:
+        return Location.of(self._work_dir or tempfile.gettempdir())
+
+    def remove_abandoned(self) -> None:
+        """The scratch folders that killed jobs left in the same place."""
+        remove_abandoned(self._parent)
 
     def close(self) -> None:
         if self._remove:

@@ -82,11 +82,13 @@ class Estimator(BaseEstimator):
         """``results``, and a function that gives ``drift`` once they have been written."""
         self._require_fitted()
         _, features = self._features(X, self.encoding_, self._result_width())
+        if y is None and arguments:
+            raise TypeError(f"{', '.join(arguments)} cannot be given without y")
         labels, compare = (None, None) if y is None else self._comparison(features, y, **arguments)
-        watch = Watch(self.model_, self.encoding_.outputs, compare)
+        watch = Watch(self.model_, self.encoding_, compare)
         like = self.model_.predict(np.empty((0, self.encoding_.width)))
         results = Results(features.map(watch, features.spans, labels), like, self._column_labels())
-        return results, lambda: watch.report(results.tallies, self.summary_.get("targets"))
+        return results, lambda: watch.report(results.tallies, self.summary_)
 
     def fitted_results(self) -> Results:
         """Every output column for the rows that were fitted."""
@@ -113,6 +115,13 @@ class Estimator(BaseEstimator):
     def close(self) -> None:
         """Free the fitted rows' results, in memory, on the cluster and under ``work_dir``."""
         self._free_rows()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what ``save`` does. The fitted rows would bring all of ``X`` with them."""
+        state = dict(super().__getstate__())
+        if state.pop("_fitted_rows", None):
+            state |= {"summary_": self.full_summary(), "_diagnostics": self.diagnostics_}
+        return state
 
     def __enter__(self) -> Self:
         return self
@@ -149,7 +158,9 @@ class Estimator(BaseEstimator):
     def _kept(self, name: str) -> Any:
         self._require_fitted()
         if not hasattr(self, "_fitted_rows"):
-            raise AttributeError("a loaded or closed model keeps nothing for each fitted row")
+            raise AttributeError(
+                "a loaded, pickled or closed model keeps nothing for each fitted row"
+            )
         return self._fitted_rows[name]
 
     def _require_fitted(self) -> None:
@@ -207,10 +218,14 @@ def _predict_block(X: Any, span: range, predict: Callable[[Any], Any], names: Na
 
 
 def feature_summary(encoding: Encoding, moments: Moments | None, n_rows: int) -> dict[str, Any]:
+    missing = n_rows - moments.count if moments else np.zeros(0, int)
     return {
         "rows": n_rows,
         "features": encoding.names or encoding.n_inputs,
-        "missing_values": int((n_rows - moments.count).sum()) if moments else 0,
+        "missing_values": int(missing.sum()),
+        "missing_by_feature": {
+            str(encoding.outputs[j]): int(missing[j]) for j in np.flatnonzero(missing).tolist()
+        },
     }
 
 

@@ -211,7 +211,7 @@ class WeakClassifier(ClassifierMixin, Assessed):
             return None, None
 
         def compare(outputs: dict[str, np.ndarray], block: Any) -> dict[str, Any]:
-            _, weight, agreed = agreement(outputs["prediction"], block)
-            return {"labelled": weight, "agreed": agreed}
+            rows, weight, agreed = agreement(outputs["prediction"], block)
+            return {"labelled": rows if weight else 0, "weight": weight, "agreed": agreed}
 
         return labels, compare

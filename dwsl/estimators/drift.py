@@ -12,13 +12,20 @@ from scipy import special
 
 from dwsl.engine.results import TALLY
 from dwsl.engine.rows import some_rows
-from dwsl.features.scan import Names, require_finite
+from dwsl.features.columns import Category, Number
+from dwsl.features.encoding import Encoding
+from dwsl.features.scan import Moments, require_finite
 from dwsl.features.support import SHARE_OUTSIDE
 from dwsl.regression.model import COVERAGE
 from dwsl.weak.measurements import Measurements
 
 _MEASURED_ROWS = 2048  # Of each block.
 _SHOWN_FEATURES = 3
+_FEWEST_ROWS_TO_JUDGE = 100
+_USUALLY, _HARDLY = (
+    0.5,
+    0.05,
+)  # A feature is lost if it was this often filled, and is this much of that.
 
 Sums = dict[str, Any]
 
@@ -28,14 +35,15 @@ class Watch:
     """Predicts a block, and sums what ``report`` needs."""
 
     model: Any
-    names: Names
+    encoding: Encoding
     compare: Callable[[dict[str, np.ndarray], Any], Sums] | None
 
     def __call__(self, X: Any, span: range, labels: Any) -> dict[Any, Any]:
-        outputs = self.model.predict(require_finite(X, span, self.names))
+        outputs = self.model.predict(require_finite(X, span, self.encoding.outputs))
         sums = Sums()
         if support := self.model.support:
             Z = self.model.scaler(X[some_rows(len(X), _MEASURED_ROWS, span.start)])
+            sums["moments"] = Moments.of(X)
             distance, share = support.distance(Z), len(X) / len(Z)
             sums |= {"rows": len(X), "distance": share * distance.sum() / support.typical}
             sums |= {
@@ -46,9 +54,11 @@ class Watch:
             sums |= self.compare(outputs, labels)
         return outputs | {TALLY: sums}
 
-    def report(self, tallies: list[Sums], targets: list[str] | None) -> dict[str, Any]:
+    def report(self, tallies: list[Sums], fit: dict[str, Any]) -> dict[str, Any]:
+        """``fit`` is the estimator's summary."""
+        targets = fit.get("targets")
         sums = reduce(lambda a, b: {key: a[key] + b[key] for key in a}, tallies)
-        report = self._distances(sums) if "rows" in sums else {}
+        report = self._distances(sums) | self._gaps(sums, fit) if "rows" in sums else {}
         labelled = np.atleast_1d(sums.get("labelled", 0))
         by_target = {
             (targets[j] if targets else str(j)): _scores(sums, j)
@@ -58,6 +68,37 @@ class Watch:
             return report | next(iter(by_target.values()), {})
         return report | {"targets": by_target}
 
+    def _gaps(self, sums: Sums, fit: dict[str, Any]) -> dict[str, Any]:
+        """Counts of missing values and unseen categories, and the columns that they empty."""
+        n, moments = sums["rows"], sums["moments"]
+        # A model of format 1 knows only how many values were missing in all.
+        at_most = (
+            {}
+            if "missing_by_feature" in fit
+            else dict.fromkeys(map(str, self.encoding.outputs), fit["missing_values"])
+        )
+        missing_before = fit.get("missing_by_feature", at_most)
+        missing, unseen, lost, first = {}, {}, [], 0
+        for column in self.encoding.columns or map(Number, map(str, self.encoding.outputs)):
+            if isinstance(column, Category):
+                own = slice(first, first + len(column.values))
+                filled, before = (
+                    round(n * moments.mean[own].sum()),
+                    self.model.scaler.mean[own].sum(),
+                )
+                unseen[column.name] = n - filled
+            else:
+                filled = int(moments.count[first])
+                before = 1 - missing_before.get(column.outputs[0], 0) / fit["rows"]
+                missing[column.name] = n - filled
+            if n >= _FEWEST_ROWS_TO_JUDGE and before >= _USUALLY and filled <= _HARDLY * before * n:
+                lost.append(column.name)
+            first += len(column.outputs)
+        counts = {"missing_values": missing, "unseen_categories": unseen}
+        return {key: {name: k for name, k in each.items() if k} for key, each in counts.items()} | {
+            "lost_features": lost
+        }
+
     def _distances(self, sums: Sums) -> dict[str, Any]:
         shift = sums["shift"] / sums["rows"] * np.sign(self.model.scaler.inverse_scale)
         largest = np.argsort(-np.abs(shift), kind="stable")[:_SHOWN_FEATURES]
@@ -65,20 +106,22 @@ class Watch:
             "distance": float(sums["distance"] / sums["rows"]),
             "outside": float(sums["outside"] / sums["rows"]),
             "outside_in_training": SHARE_OUTSIDE,
-            "shifted_features": {str(self.names[j]): round(float(shift[j]), 2) for j in largest},
+            "shifted_features": {
+                str(self.encoding.outputs[j]): round(float(shift[j]), 2) for j in largest
+            },
         }
 
 
 def _scores(sums: Sums, j: int) -> dict[str, Any]:
-    n = int(np.atleast_1d(sums["labelled"])[j])
+    n, weight = (np.atleast_1d(sums[key])[j] for key in ("labelled", "weight"))
     if "agreed" in sums:
-        return {"labelled": n, "error": 1 - sums["agreed"] / n}
+        return {"labelled": int(n), "error": float(1 - sums["agreed"] / weight)}
     means = {
-        key: float(sums[key][j] / n)
+        key: float(sums[key][j] / weight)
         for key in ("bias", "mae", "squares", "coverage")
         if key in sums
     }
-    return {"labelled": n, "error": max(means.pop("squares"), 0) ** 0.5} | means
+    return {"labelled": int(n), "error": max(means.pop("squares"), 0) ** 0.5} | means
 
 
 def compare_values(outputs: dict[str, np.ndarray], labels: Measurements) -> Sums:
@@ -90,7 +133,7 @@ def compare_values(outputs: dict[str, np.ndarray], labels: Measurements) -> Sums
     predicted = column("prediction")
     error = predicted - labels.nearest_to(predicted)
     terms = {
-        "labelled": error == error,
+        "weight": error == error,
         "bias": error,
         "mae": abs(error),
         "squares": error**2 - labels.std**2,
@@ -99,4 +142,6 @@ def compare_values(outputs: dict[str, np.ndarray], labels: Measurements) -> Sums
         noise = special.ndtri((1 + COVERAGE) / 2) * labels.std
         room = np.where(error > 0, predicted - column("lower"), column("upper") - predicted)
         terms["coverage"] = abs(error) <= np.hypot(room, noise) * (1 + 1e-9)
-    return {key: np.nansum(term, axis=0) for key, term in terms.items()}
+    weight = 1.0 if labels.weight is None else labels.weight[:, None]
+    sums = {key: np.nansum(weight * term, axis=0) for key, term in terms.items()}
+    return sums | {"labelled": (weight * terms["weight"] > 0).sum(axis=0)}

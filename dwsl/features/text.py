@@ -29,7 +29,6 @@ _DATE = rf"^({'|'.join(_DAYS)})($|[ t]\d)"
 PADDING = "\0"  # What fixed-width exports leave after text.
 OR_CATEGORICAL = ", or declare the column categorical"
 
-_LONGEST_BLANK = 7
 _MOST_TRACKED = 50_000
 _FEWEST_ROWS_TO_CALL_UNIQUE = 20
 _MOST_NUMERIC_CODES = 20
@@ -45,12 +44,6 @@ def tidy(cells: Any, missing: tuple[str, ...] = _NO_VALUE) -> Any:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFC")
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(missing)), None, text)
-
-
-def is_blank(cells: pa.Array) -> np.ndarray:
-    blank = pc.binary_length(cells).fill_null(0).to_numpy() <= _LONGEST_BLANK
-    blank[blank] = tidy(cells.filter(blank)).is_null().to_numpy(zero_copy_only=False)
-    return blank
 
 
 def are_numbers(cells: Any) -> bool:

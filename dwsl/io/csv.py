@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import re
+import zipfile
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,11 +23,12 @@ from dwsl.engine import progress
 from dwsl.engine.location import Location
 from dwsl.errors import InputError
 from dwsl.features.names import plain_name
-from dwsl.features.text import OR_CATEGORICAL, TextProfile, is_blank, to_numbers
+from dwsl.features.text import OR_CATEGORICAL, TextProfile, to_numbers
 from dwsl.io.decimals import find_decimal, plain_numbers, quick_numbers
 from dwsl.io.dialect import Dialect, read_dialect
 from dwsl.io.formulas import unescape_formulas
-from dwsl.io.table import match_columns, require_distinct
+from dwsl.io.quotes import may_span_lines, require_closed_quotes
+from dwsl.io.table import SkippedRows, match_columns, require_distinct
 
 _READ_BYTES = 2 * 2**20
 _BATCHES_AHEAD = 3
@@ -53,6 +55,8 @@ class CsvReader:
 
     def __init__(self, files: list[Location], options: CsvOptions) -> None:
         self._files, self._options = files, options
+        self.skipped = SkippedRows()
+        self._n_rows = 0
         self._roles = {
             plain_name(name): role
             for role in ("only", "unused", "undecided", "verbatim")
@@ -72,7 +76,7 @@ class CsvReader:
         for number, file in enumerate(self._files):
             dialect, decimal = self._inspect(file) if number else self._first
             with _explained(file, self._options.encoding), file.open() as raw:
-                numbered = _numbered(self._text_batches(file, raw, dialect))
+                numbered = _numbered(self._checked_batches(file, raw, dialect))
                 for table in _mapped_ahead(partial(self._typed, decimal=decimal), numbered):
                     yield table
                     progress.advance(done + raw.tell(), self.n_bytes)
@@ -101,6 +105,28 @@ class CsvReader:
         profile = TextProfile.of(plain_numbers(text, decimal))
         return profile.filled > 0 and profile.numbers == profile.filled
 
+    def _checked_batches(self, file: Location, raw: Any, dialect: Dialect) -> Iterator[Any]:
+        """Without the rows of bare separators, which a spreadsheet writes for its empty rows."""
+        check_quotes = partial(require_closed_quotes, file, dialect, self._options.encoding)
+        is_suspect, gap = False, None
+        try:
+            for batch in self._text_batches(file, raw, dialect):
+                is_suspect = is_suspect or may_span_lines(batch)
+                blank = _blank_rows(batch) if len(dialect.names) > 1 else np.arange(0)
+                if len(blank):
+                    gap = self._n_rows + int(blank[0]) if gap is None else gap
+                    batch = batch.take(np.delete(np.arange(len(batch)), blank))
+                    self.skipped.count += len(blank)
+                self._n_rows += len(batch)
+                if gap is not None and gap < self._n_rows and self.skipped.first_gap is None:
+                    self.skipped.first_gap = gap
+                yield batch
+        except pa.ArrowInvalid:
+            check_quotes()
+            raise
+        if is_suspect:
+            check_quotes()
+
     def _text_batches(self, file: Location, raw: Any, dialect: Dialect) -> Iterator[pa.RecordBatch]:
         named = iter(
             match_columns([name for name in dialect.names if name], self.schema.names, file.url)
@@ -119,7 +145,6 @@ class CsvReader:
             ),
             csv.ParseOptions(
                 delimiter=dialect.delimiter,
-                quote_char=dialect.quote,
                 escape_char=dialect.escape or False,
                 newlines_in_values=True,
                 # With one column, an empty line is an empty cell.
@@ -135,7 +160,7 @@ class CsvReader:
                 strings_can_be_null=True,
             ),
         )
-        yield from (batch if len(names) == 1 else _without_blank_rows(batch) for batch in batches)
+        yield from batches
 
     def _typed(self, batch: pa.RecordBatch, first_row: int, decimal: str) -> pa.Table:
         columns = []
@@ -186,14 +211,15 @@ def _plain_text(cells: Any, decimal: str) -> Any:
     return plain_numbers(distinct, decimal).take(codes)
 
 
-def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Those whose every cell is empty or says so. One column usually clears a batch."""
+def _blank_rows(batch: pa.RecordBatch) -> np.ndarray:
+    """Those whose every cell is empty. A row of NA is a row. One column usually clears a batch."""
     blank = np.arange(len(batch))
     for cells in sorted(batch.columns, key=lambda cells: cells.null_count):
-        blank = blank[is_blank(cells.take(blank) if len(blank) < len(cells) else cells)]
+        cells = cells.take(blank) if len(blank) < len(cells) else cells
+        blank = blank[pc.ascii_is_space(cells).fill_null(True).to_numpy(zero_copy_only=False)]
         if not len(blank):
-            return batch
-    return batch.take(np.delete(np.arange(len(batch)), blank))
+            break
+    return blank
 
 
 def _require_no_total(batch: pa.RecordBatch) -> None:
@@ -210,7 +236,14 @@ def _explained(file: Location, encoding: str) -> Iterator[None]:
         yield
     except LookupError as error:
         raise InputError(f"there is no encoding called {encoding!r}") from error
-    except (UnicodeError, pa.ArrowInvalid, InputError, EOFError, gzip.BadGzipFile) as error:
+    except (
+        UnicodeError,
+        pa.ArrowInvalid,
+        InputError,
+        EOFError,
+        gzip.BadGzipFile,
+        zipfile.BadZipFile,
+    ) as error:
         if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
             raise InputError(
                 f"{file} is not {encoding} text; name its encoding, as in --encoding cp1252 "

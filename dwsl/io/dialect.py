@@ -5,10 +5,12 @@ import io
 import os
 import re
 import tempfile
+import zipfile
 from dataclasses import dataclass
 from statistics import mode
 
 import duckdb
+from fsspec.utils import infer_compression
 
 from dwsl.engine.location import Location
 from dwsl.errors import InputError
@@ -22,7 +24,6 @@ _SNIFFED_LINES = 100
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    quote: str
     escape: str | None
     skipped_lines: int  # Titles and the header.
     names: list[str]  # Empty for a column with no name, such as a saved index.
@@ -34,8 +35,8 @@ def read_dialect(file: Location, encoding: str, whole: bool = False) -> Dialect:
     lines = _head_lines(file, encoding, whole)
     if not "".join(lines).strip():
         raise InputError(f"{file} is empty")
-    delimiter, quote, escape = _sniff(lines)
-    reader = csv.reader(lines, delimiter=delimiter, quotechar=quote, escapechar=escape)
+    delimiter, escape = _sniff(lines)
+    reader = csv.reader(lines, delimiter=delimiter, escapechar=escape)
     try:
         rows = [(row, reader.line_num) for row in reader if any(map(str.strip, row))]
     except csv.Error as error:
@@ -49,31 +50,44 @@ def read_dialect(file: Location, encoding: str, whole: bool = False) -> Dialect:
     body = [row for row, _ in rows[place + 1 :]]
     names = _names(header, body)
     head = [row for row in body if len(row) == len(names)]
-    return Dialect(delimiter, quote, escape, skipped, names, head, len(body))
+    return Dialect(delimiter, escape, skipped, names, head, len(body))
 
 
 def _head_lines(file: Location, encoding: str, whole: bool) -> list[str]:
+    if infer_compression(file.url) == "zip":
+        _require_one_member(file)
     with file.open(compression="infer") as raw, io.TextIOWrapper(raw, encoding) as text:
         lines = text.readlines() if whole else text.readlines(_HEAD_CHARACTERS)[:_MOST_HEAD_LINES]
         lines += [text.readline() for _ in range(_FEWEST_HEAD_LINES - len(lines))]
     return [lines[0].removeprefix("\ufeff"), *lines[1:]]
 
 
-def _sniff(lines: list[str]) -> tuple[str, str, str | None]:
-    filled = [line for line in lines if re.search(r"\w", line)][:_SNIFFED_LINES]
+def _require_one_member(file: Location) -> None:
+    """Only an archive's first entry is read."""
+    with file.open() as raw, zipfile.ZipFile(raw) as archive:
+        names = archive.namelist()
+    members = [name for name in names if not name.startswith("__MACOSX/")]
+    if len(members) != 1 or members[0] != names[0]:
+        raise InputError(f"{file} holds {len(members)} files or folders, not one table; unzip it")
+
+
+def _sniff(lines: list[str]) -> tuple[str, str | None]:
+    # The quote is always the double quote. Apostrophes and unpaired quotes would only mislead.
+    whole = (line for line in lines if line.replace('\\"', "").count('"') % 2 == 0)
+    filled = [line.replace("'", "") for line in whole if re.search(r"\w", line)][:_SNIFFED_LINES]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
         path = os.path.join(folder, "head.csv")
         with open(path, "w", encoding="utf-8") as file:
             file.writelines(filled)
         try:
-            delimiter, quote, escape = database.execute(
-                "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar = true, "
+            delimiter, escape = database.execute(
+                "SELECT Delimiter, Escape FROM sniff_csv(?, all_varchar = true, "
                 "ignore_errors = true, comment = '')",
                 [path],
             ).fetchall()[0]
         except duckdb.Error:  # The reader will say which row does not fit.
-            return ",", '"', None
-    return delimiter, "'" if quote == "'" else '"', "\\" if escape == "\\" else None
+            return ",", None
+    return delimiter, "\\" if escape == "\\" else None
 
 
 def _header_place(rows: list[list[str]]) -> int:

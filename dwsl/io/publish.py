@@ -5,9 +5,11 @@ An output is written in a draft folder beside its destination, and swapped in on
 
 import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from dwsl.engine.location import Location
@@ -48,7 +50,7 @@ class Destination:
         draft = Draft(self._drafts / uuid.uuid4().hex)
         has_begun = False
         try:
-            draft.begin()
+            draft.begin(private=self._is_private())
             has_begun = True
             with self._swap.writing(draft):
                 yield draft.new
@@ -67,6 +69,25 @@ class Destination:
         finally:
             if not draft.is_swapping():
                 self._discard(draft)
+
+    def require_writable(self) -> None:
+        """By trying it, since permissions do not tell of read-only disks or a bucket's policy."""
+        if not self.location.is_local:
+            probe = Location(f"{self._drafts}-{uuid.uuid4().hex}")
+            probe.write(b"")
+            probe.remove()
+            return
+        folder = next(each for each in Path(self.location.url).parents if os.path.lexists(each))
+        try:
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise InputError(f"cannot write {self.location}: {folder}: {error.strerror}") from error
+
+    def _is_private(self) -> bool:
+        """Whether only its owner may read the old output, and so may read the draft."""
+        with suppress(OSError):
+            return self.location.is_local and not os.stat(self.location.url).st_mode & 0o077
+        return False
 
     def _discard(self, draft: Draft) -> None:
         with suppress(OSError):  # The error that got us here says more.

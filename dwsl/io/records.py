@@ -33,7 +33,7 @@ def read_record(location: Location) -> Record | None:
     """None if dwsl did not write this."""
     try:
         record = _stored_record(location)
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     if record and record["format"] > FORMAT_VERSIONS.get(record["kind"], 0):
         raise InputError(

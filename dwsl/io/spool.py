@@ -10,9 +10,11 @@ from dwsl.engine.checkpoints import current_checkpoints, resumable
 from dwsl.engine.location import Location
 from dwsl.engine.workspace import Workspace
 from dwsl.io.csv import CsvOptions, CsvReader
-from dwsl.io.table import Piece, PiecewiseTable
+from dwsl.io.table import Piece, PiecewiseTable, SkippedRows
 
 _PIECE_BYTES = 16 * 2**20
+
+_Parsed = tuple[list[Piece], list[int], SkippedRows]
 
 
 def open_csv(
@@ -22,22 +24,24 @@ def open_csv(
         reader = CsvReader(files, options)
         # A rerun finds a large file's pieces again only if all of them were written out.
         is_spooled = current_checkpoints() and reader.n_bytes > workspace.budget
-        pieces, sizes = (
+        pieces, sizes, skipped = (
             _spool(reader, workspace)
             if is_spooled
             else _pieces(reader, workspace, workspace.budget)
         )
     if pieces and isinstance(pieces[-1], _Spilled):
         cluster.require_visible(pieces[-1].file)
-    return PiecewiseTable(title, reader.schema, pieces, sizes)
+    table = PiecewiseTable(title, reader.schema, pieces, sizes)
+    table.skipped = skipped
+    return table
 
 
 @resumable("read CSV")
-def _spool(reader: CsvReader, workspace: Workspace) -> tuple[list[Piece], list[int]]:
+def _spool(reader: CsvReader, workspace: Workspace) -> _Parsed:
     return _pieces(reader, workspace, 0)
 
 
-def _pieces(reader: CsvReader, workspace: Workspace, budget: int) -> tuple[list[Piece], list[int]]:
+def _pieces(reader: CsvReader, workspace: Workspace, budget: int) -> _Parsed:
     pieces: list[Piece] = []
     sizes = []
     for table in _gathered(reader.batches()):
@@ -49,7 +53,7 @@ def _pieces(reader: CsvReader, workspace: Workspace, budget: int) -> tuple[list[
             if is_kept
             else _Spilled(workspace.new_location(".arrow"), table.column_names).holding(table)
         )
-    return pieces, sizes
+    return pieces, sizes, reader.skipped
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ The job that publishes first withdraws all other drafts, whether their jobs are 
 
 import errno
 import os
+import shutil
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -34,8 +35,8 @@ class Draft:
         """Exists from when the old output is touched until the new one is in place."""
         return self.folder / "swapping"
 
-    def begin(self) -> None:
-        self.folder.make_folder()
+    def begin(self, private: bool = False) -> None:
+        self.folder.make_folder(private)
         self.claim.write(b"")
 
     def is_swapping(self) -> bool:
@@ -91,6 +92,10 @@ class FolderSwap(_Swap):
         return False
 
     def _replace(self, draft: Draft) -> None:
+        if draft.new.is_folder() == self.output.is_folder():
+            with suppress(AttributeError, PermissionError):  # Windows has no groups.
+                os.chown(draft.new.url, -1, os.stat(self.output.url).st_gid)
+            shutil.copymode(self.output.url, draft.new.url)
         if not draft.new.is_folder() and not self.output.is_folder():
             os.replace(draft.new.url, self.output.url)
             return

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from types import MappingProxyType
 from typing import Any
@@ -16,10 +17,19 @@ from dwsl.features.names import find_columns, plain_name
 Piece = Callable[[list[str]], pa.Table]  # Reads some of the columns of a stretch of rows.
 
 
+@dataclass
+class SkippedRows:
+    """Rows of bare separators in CSV."""
+
+    count: int = 0
+    first_gap: int | None = None  # The first row to follow one in the same file.
+
+
 class Table(ABC):
     title: str
     names: list[str]
     n_rows: int
+    skipped = SkippedRows()
     record: Mapping[str, Any] = MappingProxyType({})  # What dwsl noted, if it wrote the table.
 
     @abstractmethod

@@ -44,6 +44,8 @@ class Dataset:
             only=[*wanted, *self._not_features] if wanted or not features else None,
         )
         self.table = job.sources["data"].open(self.csv_options, job.workspace)
+        if self.table.skipped.count:
+            job.summary["empty_rows_skipped"] = self.table.skipped.count
 
     def feature_names(self) -> list[str]:
         table, data = self.table, self._data

@@ -1,7 +1,7 @@
 """Score an output against true values, but never against the labels that it was fitted on."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from dwsl.io import records
 from dwsl.io.csv import CsvOptions
 from dwsl.io.table import Table
 from dwsl.jobs.job import Job, Summary
+from dwsl.jobs.label_file import LabelFile, have_same_ids
 from dwsl.jobs.labelling import LabelledData
 from dwsl.jobs.options import Data, Labels, Outputs, Runtime
 from dwsl.weak.measurements import Measurements, measurement_blocks
@@ -32,14 +33,13 @@ def evaluate(
     def work() -> None:
         predicted = open_output(job)
         is_regression = not predicted.has("confidence")
-        truth = LabelledData(job, data, Labels(targets), is_regression, features=False).table
-        if predicted.n_rows != truth.n_rows:
-            raise InputError(
-                f"{output} has {predicted.n_rows} rows and {truth.title} has {truth.n_rows}; they "
-                "are compared row by row"
-            )
+        row_id = predicted.record.get("options", {}).get("id")
+        table = LabelledData(
+            job, replace(data, id=row_id), Labels(targets), is_regression, features=False
+        ).table
+        truth = _true_columns(predicted, table, targets, row_id)
         score = _value_scores if is_regression else _class_scores
-        scores = {name: score(job, predicted, name, _column(truth, name)) for name in targets}
+        scores = {name: score(job, predicted, name, truth[name]) for name in targets}
         job.summary |= scores if len(targets) > 1 else scores[targets[0]]
 
     return job.run(work)
@@ -48,6 +48,33 @@ def evaluate(
 def open_output(job: Job) -> Table:
     """Nothing is converted on the way in, so ids and class names stay as they were written."""
     return job.sources["output"].open(CsvOptions(decimal=".", only=[""]), job.workspace)
+
+
+def _true_columns(
+    predicted: Table, truth: Table, targets: Sequence[str], row_id: str | None
+) -> dict[str, Rows]:
+    """In the order of the output: by id where both have one, and otherwise row by row."""
+    names = truth.find(targets)
+    if (
+        row_id
+        and predicted.has(row_id)
+        and truth.has(row_id)
+        and not have_same_ids(predicted, truth, row_id)
+    ):
+        joined = LabelFile.join(
+            truth, names, row_id, predicted, by_number=False, may_be_larger=True
+        )
+        if joined.has_repeats:
+            raise InputError(
+                f"{truth.title} repeats a value of {row_id!r}, so its rows cannot be matched"
+            )
+        return dict(zip(targets, map(joined.column, names), strict=True))
+    if predicted.n_rows != truth.n_rows:
+        raise InputError(
+            f"{predicted.title} has {predicted.n_rows} rows and {truth.title} has {truth.n_rows}; "
+            "without --id in the fit or in predict, they are compared row by row"
+        )
+    return dict(zip(targets, map(truth.column, names), strict=True))
 
 
 def _column(table: Table, name: str) -> Rows:

@@ -36,7 +36,7 @@ def regress(
         )
     job = Job(
         "regress",
-        {"data": data.data, "labels": [labels.labels]},
+        {"data": data.data, "labels": labels.labels},
         outputs,
         runtime,
         [data, labels, parameters],
@@ -63,7 +63,7 @@ def classify(
     spec = parameters.get("mixing")
     inputs = {
         "data": data.data,
-        "labels": [labels.labels],
+        "labels": labels.labels,
         "mixing": [spec if is_file(spec) else None],
     }
     job = Job("classify", inputs, outputs, runtime, [data, labels, parameters])

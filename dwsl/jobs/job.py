@@ -66,6 +66,8 @@ class Job:
         else:
             with self._running():
                 work()
+                if not self._destinations:
+                    self._require_same_inputs()
         paths = {role: each.location.url for role, each in self._destinations.items()}
         return self.summary | paths | {"seconds": self._seconds()}
 
@@ -79,6 +81,7 @@ class Job:
         """``check`` runs once the rows are written, and may stop them from being published."""
 
         def record() -> records.Record:
+            self._require_same_inputs()
             if check:
                 check()
             return records.new_record(
@@ -92,11 +95,21 @@ class Job:
         from dwsl.io.models import save_model
 
         if destination := self._pending.get("model"):
+            self._require_same_inputs()
             save_model(estimator, destination, **self._provenance())
+
+    def _require_same_inputs(self) -> None:
+        """Inputs are read several times, so a change would pair rows with other rows' labels."""
+        for role, source in self.sources.items():
+            if source.describe() != self._inputs[role]:
+                raise InputError(
+                    f"{source.title} changed while the job was reading it; run it again"
+                )
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         runtime = self.runtime
+        self.workspace.remove_abandoned()
         with self._monitor.watching(), self.workspace, ExitStack() as self.stack:
             if runtime.resume and self._destinations:
                 self.stack.enter_context(self._resuming())
@@ -151,6 +164,8 @@ class Job:
         )
         for destination in pending.values():
             destination.require_replaceable()
+            if not runtime.dry_run:
+                destination.require_writable()
         return pending
 
     def _is_current(self, location: Location) -> bool:

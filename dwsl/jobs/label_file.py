@@ -13,7 +13,7 @@ from dwsl.engine.blocks import Blocks, add_each
 from dwsl.engine.inputs import Rows, as_cells
 from dwsl.engine.progress import stage
 from dwsl.engine.rows import block_sizes, join_rows, places, slice_rows
-from dwsl.errors import InputError, listing
+from dwsl.errors import InputError, listing, row_name
 from dwsl.io.table import Table
 from dwsl.weak.votes import Answers, Votes, number_annotators
 
@@ -29,8 +29,19 @@ class LabelFile:
 
     @classmethod
     def join(
-        cls, labels: Table, columns: Sequence[str], key: str, data: Table, by_number: bool
+        cls,
+        labels: Table,
+        columns: Sequence[str],
+        key: str,
+        data: Table,
+        by_number: bool,
+        may_be_larger: bool = False,
     ) -> "LabelFile":
+        if by_number and (gap := data.skipped.first_gap) is not None:
+            raise InputError(
+                f"{data.title} has an empty row before {row_name(gap)}, so it is unclear how the "
+                "labels number its rows; remove that row, or match the labels by --id"
+            )
         (key,) = labels.find([key])
         entries = join_rows(labels.read(list(dict.fromkeys([key, *columns]))).blocks.collect())
         with stage("join labels"):
@@ -40,7 +51,9 @@ class LabelFile:
                 else _by_id(entries[key], data, key)
             )
         is_unmatched = np.bincount(matched, minlength=len(entries)) == 0
-        if is_unmatched.sum() > len(entries) / 2:
+        if is_unmatched.sum() > len(entries) / 2 and not (
+            may_be_larger and len(rows) > data.n_rows / 2
+        ):
             examples = listing(map(repr, entries[key].filter(is_unmatched)[:3].to_pylist()))
             raise InputError(
                 f"{is_unmatched.sum()} of the {len(entries)} labels in {labels.title} match no "
@@ -118,10 +131,10 @@ def _answers(rows: np.ndarray, long: dict[str, Any], n: int) -> Answers:
 
 
 def _by_number(ids: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    numbers = _as_integers(ids).fill_null(-1).to_numpy()
+    numbers = _as_integers(ids).cast(pa.float64()).fill_null(-1).to_numpy()
     matched = np.flatnonzero((numbers >= 0) & (numbers < n_rows))
     matched = matched[np.argsort(numbers[matched], kind="stable")]
-    return numbers[matched], matched
+    return numbers[matched].astype(np.int64), matched
 
 
 def _by_id(ids: Any, data: Table, key: str) -> tuple[np.ndarray, np.ndarray]:
@@ -141,6 +154,18 @@ def _by_id(ids: Any, data: Table, key: str) -> tuple[np.ndarray, np.ndarray]:
     return rows[paired.row], paired.label
 
 
+def have_same_ids(one: Table, other: Table, key: str) -> bool:
+    """In the same order. This takes no memory, which a join does."""
+    if one.n_rows != other.n_rows:
+        return False
+    own, others = (table.column(*table.find([key])) for table in (one, other))
+    return bool(own.blocks.map(_are_same, others.aligned(own.blocks, key)).reduce(min))
+
+
+def _are_same(ids: Any, others: Any) -> bool:
+    return _as_text(as_cells(ids)).equals(_as_text(as_cells(others)))
+
+
 def _find_ids(
     ids: Any, span: range, plain: Callable[[Any], Any], wanted: Any
 ) -> tuple[list[np.ndarray], ...]:
@@ -154,9 +179,9 @@ def _as_text(ids: Any) -> Any:
 
 
 def _as_integers(ids: Any) -> Any:
-    if pa.types.is_integer(ids.type):
-        return ids.cast(pa.int64(), safe=False)
-    text = pc.replace_substring_regex(_as_text(ids), r"\.0$", "")
-    return pc.if_else(pc.match_substring_regex(text, r"^-?0*\d{1,18}$"), text, None).cast(
-        pa.int64()
-    )
+    """As decimals, since ids may need more digits than an int64 has."""
+    if not pa.types.is_integer(ids.type):
+        text = pc.replace_substring_regex(_as_text(ids), r"\.0$", "")
+        text = pc.replace_substring_regex(text, r"^(-?)0+(\d)", r"\1\2")
+        ids = pc.if_else(pc.match_substring_regex(text, r"^-?\d{1,38}$"), text, None)
+    return ids.cast(pa.decimal128(38, 0))

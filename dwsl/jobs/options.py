@@ -17,7 +17,7 @@ class Data:
 
 @dataclass(frozen=True)
 class Labels:
-    """Columns of the data or, where it has them, of the file ``labels``."""
+    """Columns of the data or, where it has them, of the files ``labels``."""
 
     target: Sequence[str] = ()
     target_std: Sequence[str] = ()
@@ -29,7 +29,7 @@ class Labels:
     trusted: str | None = None
     sample_weight: str | None = None
     groups: str | None = None
-    labels: str | None = None
+    labels: Sequence[str] = ()
     annotator: str | None = None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import dwsl
 from dwsl.engine.location import Location
-from dwsl.errors import DriftError, InputError
+from dwsl.errors import DriftError, InputError, listing
 from dwsl.io import records
 from dwsl.jobs.fit import by_target
 from dwsl.jobs.job import Job, Summary
@@ -19,10 +19,17 @@ class Thresholds:
     max_error: float | None = None
     max_bias: float | None = None
     min_coverage: float | None = None
+    allow_lost_features: bool = False
 
     def check(self, drift: dict[str, Any]) -> None:
+        if (lost := drift.get("lost_features")) and not self.allow_lost_features:
+            raise DriftError(
+                f"drift: nearly every value of {listing(map(repr, lost))} is missing, or is a "
+                "category that the fit did not see; no output was published. Pass "
+                "--allow-lost-features to predict all the same"
+            )
         for option, limit in asdict(self).items():
-            if limit is None:
+            if limit is None or isinstance(limit, bool):
                 continue
             side, _, measure = option.partition("_")
             values = [
@@ -54,7 +61,7 @@ def predict(
     """Without ``labels``, the label columns of the fit are used if the data has them."""
     estimator = dwsl.load(model)
     fitted = (records.read_record(Location.of(model)) or {}).get("options", {})
-    inputs = {"model": [model], "data": data.data, "labels": [labels.labels]}
+    inputs = {"model": [model], "data": data.data, "labels": labels.labels}
     job = Job("predict", inputs, outputs, runtime, [data, labels, thresholds])
     is_named = bool(labels.target)
     if not is_named:

@@ -98,6 +98,8 @@ class Targets:
 
 
 def measurement_blocks(features: Blocks, y: Any, **arguments: Any) -> Blocks:
+    if unknown := sorted(arguments.keys() - set(_ARGUMENTS)):
+        raise TypeError(f"unexpected keyword {unknown[0]!r}; expected {', '.join(_ARGUMENTS)}")
     others = (per_row(arguments.get(name), features, name) for name in _ARGUMENTS)
     labels = y if isinstance(y, Votes) else as_rows(y)
     return labels.aligned(features, "y").map(read_block, features.spans, *others)
