@@ -91,7 +91,12 @@ def test_every_form_gives_the_clean_result(run, table, task, subtests):
                 else table
             )
             Path("data.csv").write_bytes(content.encode())
-            pd.testing.assert_frame_equal(result(run, task, "data.csv"), expected)
+            word = name.removeprefix("missing as ")
+            is_doubtful = task == "classify" and word not in (name, "NA")
+            options = ["--unlabeled", word] * is_doubtful
+            if is_doubtful:
+                assert "ambiguous" in run.error(task, "data.csv", *TASKS[task], "-o", "no.csv")
+            pd.testing.assert_frame_equal(result(run, task, "data.csv", *options), expected)
     Path("data.csv.gz").write_bytes(gzip.compress(text(table).encode("utf-16")))
     pd.testing.assert_frame_equal(
         result(run, task, "data.csv.gz", "--encoding", "utf-16"), expected

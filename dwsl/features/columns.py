@@ -9,7 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dwsl.errors import InputError, row_name
-from dwsl.features.text import OR_CATEGORICAL, tidy, to_dates, to_numbers
+from dwsl.features.text import (
+    OR_CATEGORICAL,
+    category_key,
+    tidy,
+    to_dates,
+    to_numbers,
+    without_limit_signs,
+)
 from dwsl.stored import stored
 
 MOST_INDICATORS = 64
@@ -31,7 +38,7 @@ class Number:
         if pa.types.is_time(cells.type):
             return (cells.cast(pa.time64("ns")).cast(pa.int64()).to_numpy() / 1e9)[:, None]
         if cells.type != pa.float32():
-            cells = to_numbers(cells, self.name, first_row, OR_CATEGORICAL)
+            cells = to_numbers(without_limit_signs(cells), self.name, first_row, OR_CATEGORICAL)
         return cells.to_numpy()[:, None]
 
 
@@ -43,6 +50,7 @@ class Category:
     name: str
     values: tuple[str, ...]
     hashed: bool
+    is_literal: bool = False  # Spellings stay apart, as in the models of format 1.
 
     @property
     def outputs(self) -> list[str]:
@@ -51,9 +59,11 @@ class Category:
 
     def encode(self, cells: Any, first_row: int) -> np.ndarray:
         distinct = pc.unique(cells := pc.cast(cells, pa.large_string()))
-        known = {value: j for j, value in enumerate(self.values)}
+        key = str if self.is_literal else category_key
+        known = {key(value): j for j, value in enumerate(self.values)}
         codes = np.zeros((len(distinct), len(self.outputs)), np.float32)
-        for code, value in zip(codes, tidy(distinct).to_pylist(), strict=True):
+        for code, text in zip(codes, tidy(distinct).to_pylist(), strict=True):
+            value = text and key(text)
             if value in known:
                 code[known[value]] = 1
             elif self.hashed and value is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +29,7 @@ from dwsl.features.columns import (
     is_list,
 )
 from dwsl.features.names import find_columns
-from dwsl.features.text import TextProfile, is_text
+from dwsl.features.text import TextProfile, category_key, is_text
 from dwsl.stored import stored
 
 
@@ -149,7 +150,10 @@ def _text_column(name: str, profile: TextProfile, is_declared: bool) -> Column:
             f"column {name!r} has different text in nearly every row, so nothing can be learnt "
             "from it; name it in --id or --exclude, or drop it from the DataFrame"
         )
-    ranked = sorted(profile.counts, key=lambda value: (-profile.counts[value], value))
+    counts, spellings = Counter[str](), dict[str, str]()
+    for value in sorted(profile.counts, key=lambda value: (-profile.counts[value], value)):
+        counts[spellings.setdefault(category_key(value), value)] += profile.counts[value]
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))
     return Category(name, tuple(sorted(ranked[:MOST_INDICATORS])), len(ranked) > MOST_INDICATORS)
 
 

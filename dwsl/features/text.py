@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -26,12 +27,15 @@ _DAYS = (
 )
 _DATE = rf"^({'|'.join(_DAYS)})($|[ t]\d)"
 
+_LIMIT_SIGN = "^\\s*[<>\u2264\u2265]=?\\s*"
+
 PADDING = "\0"  # What fixed-width exports leave after text.
 OR_CATEGORICAL = ", or declare the column categorical"
 
 _MOST_TRACKED = 50_000
 _FEWEST_ROWS_TO_CALL_UNIQUE = 20
 _MOST_NUMERIC_CODES = 20
+_FEWEST_MEASUREMENTS = 5  # Distinct numbers. With fewer, "<5" beside them is the name of a band.
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -60,6 +64,19 @@ def number_spelling(text: Any) -> Any:
     return pc.if_else(
         pc.equal(lowered, "true"), "1", pc.if_else(pc.equal(lowered, "false"), "0", lowered)
     )
+
+
+def without_limit_signs(cells: Any) -> Any:
+    """For features, in which "< 1.2" stands for 1.2, the nearest value that it could have."""
+    if not (is_text(cells.type) or pa.types.is_dictionary(cells.type)):
+        return cells
+    return pc.replace_substring_regex(cells.cast(pa.large_string()), _LIMIT_SIGN, "")
+
+
+def category_key(value: str) -> str:
+    """Equal for "1" and "1.0", and for "North" and "NORTH". Short codes keep their case."""
+    value = re.sub(r"^(-?\d+)\.0+$", r"\1", value)
+    return value.casefold() if len(value) > 2 else value
 
 
 def _is_number(spelling: Any) -> Any:
@@ -140,11 +157,28 @@ class TextProfile:
 
     def kind(self) -> Literal["number", "date", "category"]:
         """Numbers with a few words are numbers, so that the words are reported as mistakes."""
-        words = self.filled - self.numbers
+        numbers = self.numbers + self._limits()
+        words = self.filled - numbers
         are_strays = words <= max(1, self.filled // 10) or len(self.counts) > _MOST_NUMERIC_CODES
-        if words == 0 or (self.numbers > words and are_strays):
+        if words == 0 or (numbers > words and are_strays):
             return "number"
         return "date" if self.dates > self.filled / 2 else "category"
+
+    def _limits(self) -> int:
+        """How many cells are such as "< 1.2", in a column of measurements."""
+        values, counts = (
+            pa.array(list(self.counts), pa.string()),
+            np.array(list(self.counts.values())),
+        )
+        is_plain, is_either = (
+            _is_number(number_spelling(each)).to_numpy(zero_copy_only=False)
+            for each in (values, without_limit_signs(values))
+        )
+        return (
+            int(counts[is_either & ~is_plain].sum())
+            if is_plain.sum() >= _FEWEST_MEASUREMENTS
+            else 0
+        )
 
     def is_nearly_unique(self) -> bool:
         repeats = sum(self.counts.values()) - len(self.counts)

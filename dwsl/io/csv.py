@@ -23,7 +23,7 @@ from dwsl.engine import progress
 from dwsl.engine.location import Location
 from dwsl.errors import InputError
 from dwsl.features.names import plain_name
-from dwsl.features.text import OR_CATEGORICAL, TextProfile, to_numbers
+from dwsl.features.text import OR_CATEGORICAL, TextProfile, to_numbers, without_limit_signs
 from dwsl.io.decimals import find_decimal, plain_numbers, quick_numbers
 from dwsl.io.dialect import Dialect, read_dialect
 from dwsl.io.formulas import unescape_formulas
@@ -32,7 +32,7 @@ from dwsl.io.table import SkippedRows, match_columns, require_distinct
 
 _READ_BYTES = 2 * 2**20
 _BATCHES_AHEAD = 3
-_CELLS_FOR_DECIMAL = 5000
+_CELLS_FOR_DECIMAL, _LATE_CELLS_FOR_DECIMAL = 5000, 100
 _TOTAL = re.compile(r"\s*((grand |sub ?)?totals?|sum|summe|average)\W*", re.IGNORECASE)
 
 
@@ -64,7 +64,10 @@ class CsvReader:
         }
         self._first = dialect, decimal = self._inspect(files[0])
         fields = [
-            (name, pa.float64() if self._starts_numeric(name, cells, decimal) else pa.string())
+            (
+                name,
+                pa.float64() if self._starts_numeric(name, cells, decimal or ".") else pa.string(),
+            )
             for name, *cells in zip(dialect.names, *dialect.head, strict=True)
             if name
         ]
@@ -77,12 +80,14 @@ class CsvReader:
             dialect, decimal = self._inspect(file) if number else self._first
             with _explained(file, self._options.encoding), file.open() as raw:
                 numbered = _numbered(self._checked_batches(file, raw, dialect))
-                for table in _mapped_ahead(partial(self._typed, decimal=decimal), numbered):
+                for table in _mapped_ahead(
+                    partial(self._typed, decimal=decimal, dialect=dialect, title=file.url), numbered
+                ):
                     yield table
                     progress.advance(done + raw.tell(), self.n_bytes)
             done += file.fs.size(file.url)
 
-    def _inspect(self, file: Location) -> tuple[Dialect, str]:
+    def _inspect(self, file: Location) -> tuple[Dialect, str | None]:
         with _explained(file, self._options.encoding):
             dialect = read_dialect(file, self._options.encoding)
         require_distinct([name for name in dialect.names if name], file.url)
@@ -162,7 +167,19 @@ class CsvReader:
         )
         yield from batches
 
-    def _typed(self, batch: pa.RecordBatch, first_row: int, decimal: str) -> pa.Table:
+    def _typed(
+        self,
+        batch: pa.RecordBatch,
+        first_row: int,
+        decimal: str | None,
+        dialect: Dialect,
+        title: str,
+    ) -> pa.Table:
+        if decimal is None:  # The first rows had only whole numbers.
+            read = (
+                batch[name] for name in self.schema.names if self._role(name) in (None, "undecided")
+            )
+            decimal = find_decimal(_with_marks(read), dialect.delimiter, title) or "."
         columns = []
         for field, cells in zip(self.schema, batch.columns, strict=True):
             if self._options.is_escaped and field.type == pa.string():
@@ -197,10 +214,22 @@ def _mapped_ahead(
         yield from (future.result() for future in running)
 
 
+def _with_marks(columns: Iterator[Any]) -> Iterator[str]:
+    """Some of each column's cells that have a digit beside a point or a comma."""
+    for cells in columns:
+        with suppress(pa.ArrowInvalid):
+            pc.cast(cells, pa.int64())
+            continue
+        marked = cells.filter(pc.match_substring_regex(cells, r"\d[.,]\d"))
+        yield from marked[:_LATE_CELLS_FOR_DECIMAL].to_pylist()
+
+
 def _numbers(cells: Any, name: str, decimal: str, first_row: int) -> Any:
     with suppress(pa.ArrowInvalid):
         return pc.cast(quick_numbers(cells, decimal), pa.float64())
-    return to_numbers(plain_numbers(cells, decimal), name, first_row, OR_CATEGORICAL)
+    return to_numbers(
+        without_limit_signs(plain_numbers(cells, decimal)), name, first_row, OR_CATEGORICAL
+    )
 
 
 def _plain_text(cells: Any, decimal: str) -> Any:

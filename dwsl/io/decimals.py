@@ -22,8 +22,8 @@ def _cell_pattern(decimal: str) -> str:
     return f"^{_AROUND}{number}(?:{_BETWEEN}{number})?\\s*$"
 
 
-def find_decimal(cells: Iterable[str], delimiter: str, title: str) -> str:
-    """The decimal mark that more of the cells need."""
+def find_decimal(cells: Iterable[str], delimiter: str, title: str) -> str | None:
+    """The decimal mark that more of the cells need, or None if none of them shows it."""
     as_point, as_comma = (re.compile(_cell_pattern(mark)).match for mark in ".,")
     points = commas = 0
     doubtful = None
@@ -39,7 +39,7 @@ def find_decimal(cells: Iterable[str], delimiter: str, title: str) -> str:
             f"{title} has numbers such as {doubtful!r}, which could have decimals or thousands; "
             "say which with --decimal , or --decimal ."
         )
-    return "," if commas > points else "."
+    return "," if commas > points else "." if points else None
 
 
 def plain_numbers(cells: Any, decimal: str) -> Any:

@@ -57,5 +57,11 @@ def _say_if_of_truth(saved: SavedModel) -> SavedModel:
 
 
 MIGRATIONS = {  # By the version that each starts from.
-    1: Migration({"Annotators": lambda old: old | {"activity": None}}, _say_if_of_truth),
+    1: Migration(
+        {
+            "Annotators": lambda old: old | {"activity": None},
+            "Category": lambda old: old | {"is_literal": True},
+        },
+        _say_if_of_truth,
+    ),
 }

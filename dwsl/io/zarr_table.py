@@ -2,10 +2,12 @@
 
 import base64
 from collections.abc import Sequence
+from functools import partial
 from statistics import mode
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import zarr
 
@@ -16,7 +18,7 @@ from dwsl.errors import InputError
 from dwsl.io import records
 from dwsl.io.table import Table
 
-_PACKING = ("_FillValue", "scale_factor", "add_offset")
+_CF_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "units", "calendar")
 
 
 class ZarrTable(Table):
@@ -87,12 +89,20 @@ class ZarrTable(Table):
         array = self._arrays[name]
         blocks = stores.array_blocks(array)
         like = np.empty((0, *array.shape[1:]), array.dtype)
-        packing = {key: array.attrs[key] for key in _PACKING if key in array.attrs}
-        if _dimensions(array) and array.metadata.zarr_format == 2 and array.metadata.fill_value:
-            packing["_FillValue"] = array.metadata.fill_value  # Where xarray keeps it in format 2.
-        if not packing or like.dtype.kind not in "fiu":
+        coding = {key: array.attrs[key] for key in _CF_ATTRIBUTES if key in array.attrs}
+        if " since " not in str(coding.get("units")):
+            coding.pop("units", None)
+        if _dimensions(array) and array.metadata.zarr_format == 2:
+            coding["_FillValue"] = array.metadata.fill_value  # Where xarray keeps it in format 2.
+        if like.dtype.kind == "f" and isinstance(
+            fill := coding.get("_FillValue"), str
+        ):  # And how, for floats in format 3.
+            (coding["_FillValue"],) = np.frombuffer(base64.b64decode(fill), "<f8")
+        coding = {key: value for key, value in coding.items() if np.any(pd.notna(value))}
+        if not coding or like.dtype.kind not in "fiu":
             return Rows(blocks, like)
-        return Rows(blocks.map(_unpack, packing=packing), _unpack(like, packing))
+        decode = partial(_decoded, coding=coding, name=name)
+        return Rows(blocks.map(decode), decode(np.ones((1, *like.shape[1:]), like.dtype))[:0])
 
 
 def _dimensions(array: zarr.Array) -> Sequence[str]:
@@ -100,16 +110,16 @@ def _dimensions(array: zarr.Array) -> Sequence[str]:
     return names or array.attrs.get("_ARRAY_DIMENSIONS", ())
 
 
-def _unpack(values: np.ndarray, packing: dict[str, Any]) -> np.ndarray:
-    """Undo the CF conventions, by which xarray stores missing values and scaled integers."""
-    fill = packing.get("_FillValue", np.nan)
-    if isinstance(fill, str):
-        (fill,) = np.frombuffer(base64.b64decode(fill), "<f8")
-    if not np.isnan(fill):
-        values = np.where(values == fill, np.nan, values)
-    if packing.keys() == {"_FillValue"}:
-        return values
-    return values * packing.get("scale_factor", 1) + packing.get("add_offset", 0)
+def _decoded(values: np.ndarray, coding: dict[str, Any], name: str) -> np.ndarray:
+    """Undo the CF conventions, by which xarray stores times, missing values and scaled integers."""
+    import xarray as xr
+
+    stored = xr.Dataset({"values": (["row", "column"][: values.ndim], values, coding)})
+    try:
+        times = xr.coders.CFDatetimeCoder(use_cftime=False)
+        return xr.decode_cf(stored, decode_times=times)["values"].to_numpy()
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"array {name!r} cannot be decoded by {coding}; exclude it") from error
 
 
 def _as_table(*arrays: np.ndarray, layout: dict[str, tuple[int, int | None]]) -> pa.Table:

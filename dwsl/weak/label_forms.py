@@ -21,6 +21,7 @@ from dwsl.weak.votes import Answers, Votes
 
 SEPARATOR = "|"
 _FEWEST_ROWS_TO_CALL_CONTINUOUS = 50
+_SURELY_MISSING = ("na", "nan", "<na>")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Survey:
     labels: int = 0
     has_sets: bool = False  # Some row has several candidates, or none.
     has_fractions: bool = False
+    blanks: frozenset[str] = field(default_factory=frozenset)  # How missing labels are spelled.
 
     def __add__(self, other: Survey) -> Survey:
         return Survey(
@@ -38,6 +40,7 @@ class Survey:
             self.labels + other.labels,
             self.has_sets or other.has_sets,
             self.has_fractions or other.has_fractions,
+            self.blanks | other.blanks,
         )
 
 
@@ -109,6 +112,8 @@ def find_classes(
         return tuple(range(weak.width)) if is_numbered else names
     _require_discrete(names, sum(column.survey.labels for column in columns))
     _require_distinct(names)
+    if weak and weak.form == "single":
+        _require_no_doubtful_blank(weak.survey.blanks, unlabeled)
     spelled = set(map(spelling, names))
     is_signed_pair = spelled == {"-1", "1"} and all(column.form == "single" for column in columns)
     if "-1" in spelled and unlabeled is None and not is_signed_pair:
@@ -117,6 +122,18 @@ def find_classes(
             "rows, or list it in classes=[...] (--classes) if it is a class"
         )
     return names
+
+
+def _require_no_doubtful_blank(blanks: frozenset[str], unlabeled: Any) -> None:
+    """Where no cell is empty, "N/A" or "?" may be one of the answers."""
+    doubtful = sorted(
+        text for text in blanks if text.lower() not in _SURELY_MISSING and text != unlabeled
+    )
+    if doubtful and "" not in blanks:
+        raise InputError(
+            f"the label {doubtful[0]!r} is ambiguous: say unlabeled={doubtful[0]!r} (--unlabeled) "
+            "if it marks unlabelled rows, or list it in classes=[...] (--classes) if it is a class"
+        )
 
 
 def _require_discrete(names: tuple[Any, ...], n_labels: int) -> None:
@@ -199,4 +216,8 @@ def _survey_names(block: Any) -> Survey:
     distinct, positions = distinct_values(block)
     names = [clean_name(value) for value in distinct[: MOST_CLASSES + 2]]
     blanks = sum(int((positions == j).sum()) for j, name in enumerate(names) if name is None)
-    return Survey(frozenset(names) - {None}, len(positions) - blanks, has_sets)
+    missing = (value for value, name in zip(distinct, names, strict=False) if name is None)
+    spelled = (value.strip() if isinstance(value, str) else "" for value in missing)
+    return Survey(
+        frozenset(names) - {None}, len(positions) - blanks, has_sets, blanks=frozenset(spelled)
+    )
