@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import shutil
 import signal
 import stat
 import subprocess
@@ -219,3 +220,17 @@ def test_only_a_dead_jobs_scratch_is_removed(run, plant):
         run("regress", "data.csv", *QUICK, "--work-dir", "scratch", "-o", "out.csv")
         assert os.listdir("scratch") == [kept.parent.name]
         assert kept.read() == b"rows"
+
+
+@pytest.mark.parametrize("lost", ["out.zarr/prediction/c", "out.zarr/prediction", "model.zarr/0"])
+def test_a_damaged_output_is_not_current(run, plant, lost):
+    plant.to_csv("data.csv", index=False)
+    Path("job.toml").write_text(
+        '[regress]\ndata = "data.csv"\ntarget = "co"\nmethod = "lrcm"\noverwrite = true\n'
+        'output = "out.zarr"\nsave = "model.zarr"\n'
+    )
+    run("run", "job.toml")
+    assert run("run", "job.toml")["status"] == "up to date"
+    shutil.rmtree(lost)
+    assert "status" not in run("run", "job.toml")
+    assert Path(lost).exists()

@@ -65,6 +65,7 @@ FORMS = {
     "spaced cells": lambda t: text(t, sep=";").replace(";", " ; "),
     "trailing delimiters": lambda t: text(t).replace("\n", ",\n"),
     "all quoted": lambda t: text(t, quoting=1),
+    "escaped quotes": lambda t: text(t, quoting=1, doublequote=False, escapechar="\\"),
     "saved index": lambda t: t.to_csv(),
     **{
         f"missing as {word}": lambda t, word=word: text(t, na_rep=word)

@@ -1,17 +1,24 @@
 """A value means the same in every file."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 import zarr
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 from dwsl import InputError, WeakClassifier
 from dwsl.engine.inputs import as_rows
 from dwsl.engine.location import Location
+from dwsl.engine.workspace import Workspace
 from dwsl.features.encoding import Encoding
+from dwsl.io.csv import CsvOptions
+from dwsl.io.sources import Source
 from dwsl.io.zarr_table import ZarrTable
 
 
@@ -86,3 +93,28 @@ def test_xarrays_stores_read_as_xarray_reads_them(tmp_path, version):
     np.testing.assert_array_equal(found["when"].to_numpy(), when)
     for name in "abc":
         np.testing.assert_array_equal(found[name].to_numpy(), level)
+
+
+AWKWARD = st.text("ab1 ,;|\t'\"\n\\=#\u00e9", max_size=6).map(lambda text: f"w{text}z")
+NUMBERS = st.none() | st.integers(-(10**6), 10**6).map(lambda k: k / 100)
+
+
+@settings(max_examples=120, phases=[Phase.generate])
+@given(
+    rows=st.lists(st.tuples(st.integers(0, 99), AWKWARD, NUMBERS), min_size=1, max_size=12),
+    form=st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", "."), ("|", "."), None]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    suffix=st.sampled_from([".csv", ".csv.gz"]),
+)
+def test_any_table_reads_back_as_it_was_written(tmp_path, rows, form, quoting, ending, suffix):
+    frame = pd.DataFrame(rows, columns=["count", "note", "size"]).astype({"size": float})
+    path = tmp_path / f"table{suffix if form else '.parquet'}"
+    if form:
+        options = {"sep": form[0], "decimal": form[1], "quoting": quoting, "lineterminator": ending}
+        frame.to_csv(path, index=False, **options)
+    else:
+        frame.to_parquet(path, index=False)
+    table = Source.find([path]).open(CsvOptions(), Workspace())
+    found = pa.concat_tables(table.read(table.names).blocks.collect()).to_pandas()
+    pd.testing.assert_frame_equal(found.astype(frame.dtypes), frame)

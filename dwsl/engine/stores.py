@@ -78,6 +78,13 @@ def read_rows(span: range, array: zarr.Array) -> np.ndarray:
         ) from error
 
 
+def has_every_chunk(location: Location, n_arrays: int) -> bool:
+    """Of a group that dwsl wrote, by listing it. Checksums are checked only on reading."""
+    group: Any = open_store(location)
+    arrays = list(group.array_values())
+    return len(arrays) >= n_arrays and all(a.nchunks_initialized == a.nchunks for a in arrays)
+
+
 def stored_sizes(array: zarr.Array) -> tuple[int, ...]:
     """Whole chunks (or shards), with small ones taken several at a time."""
     n_rows = array.shape[0]

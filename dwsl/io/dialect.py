@@ -72,22 +72,23 @@ def _require_one_member(file: Location) -> None:
 
 
 def _sniff(lines: list[str]) -> tuple[str, str | None]:
-    # The quote is always the double quote. Apostrophes and unpaired quotes would only mislead.
-    whole = (line for line in lines if line.replace('\\"', "").count('"') % 2 == 0)
-    filled = [line.replace("'", "") for line in whole if re.search(r"\w", line)][:_SNIFFED_LINES]
+    """The delimiter and the escape. The quote is always the double quote."""
+    text = "".join(lines)
+    # Where quotes are doubled, as is usual, a letter never follows a backslash and a quote.
+    escape = "\\" if re.search(r'\\"\w', text) else None
+    # What stands inside quotes, and any stray quote or apostrophe, would only mislead.
+    bare = re.sub(r'(?<!\w)"[^"]*"|["\']', "x", text.replace('\\"' if escape else '""', ""))
+    filled = [line for line in bare.split("\n") if re.search(r"\w", line)][:_SNIFFED_LINES]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
         path = os.path.join(folder, "head.csv")
         with open(path, "w", encoding="utf-8") as file:
-            file.writelines(filled)
+            file.write("\n".join(filled) + "\n")
+        options = "all_varchar = true, ignore_errors = true, comment = ''"
+        query = f"SELECT Delimiter FROM sniff_csv(?, {options})"
         try:
-            delimiter, escape = database.execute(
-                "SELECT Delimiter, Escape FROM sniff_csv(?, all_varchar = true, "
-                "ignore_errors = true, comment = '')",
-                [path],
-            ).fetchall()[0]
+            return database.execute(query, [path]).fetchall()[0][0], escape
         except duckdb.Error:  # The reader will say which row does not fit.
-            return ",", None
-    return delimiter, "\\" if escape == "\\" else None
+            return ",", escape
 
 
 def _header_place(rows: list[list[str]]) -> int:

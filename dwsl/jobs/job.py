@@ -169,7 +169,15 @@ class Job:
         return pending
 
     def _is_current(self, location: Location) -> bool:
-        return (records.read_record(location) or {}).get("fingerprint") == self._fingerprint
+        record = records.read_record(location) or {}
+        if record.get("fingerprint") != self._fingerprint:
+            return False
+        if not location.is_folder():
+            return True
+        from dwsl.engine.stores import has_every_chunk
+
+        in_model = json.dumps(record.get("state")).count('{"array": ')
+        return has_every_chunk(location, len(record.get("arrays", ())) + in_model)
 
     def _provenance(self) -> dict[str, Any]:
         return {
