@@ -24,6 +24,10 @@ HOW_TO_MEASURE = (
     f"To measure the true error, check at least {FEWEST_TRUSTED} rows drawn at random, or better "
     "200, and give their classes as y_true (--trusted)."
 )
+_TILT_STD = 1.0  # The prior of the log-odds by which held-out confidence is off.
+_LEAST_INFORMATION = 0.1  # Labels that all agree with the model would seem to have none.
+_MISFIT = 1.5  # On the variance, since one tilt does not describe every row.
+_ENSEMBLE_GAIN = 0.2
 _LEAST_DOUBT = 0.02  # However sure the model is, the labels may show it wrong.
 _SHARED_MISTAKES = 0.2
 _FOLD_HANDICAP = 0.3
@@ -193,17 +197,31 @@ def _through_noise(scored: Scored, supervision: Supervision) -> Estimate:
 
     def loss(tilt: float) -> float:
         p = special.expit(odds + tilt)
-        return tilt**2 / 18 - weight @ np.log(p * if_right + (1 - p) * if_wrong + 1e-300)
+        return (tilt / _TILT_STD) ** 2 / 2 - weight @ np.log(
+            p * if_right + (1 - p) * if_wrong + 1e-300
+        )
 
     p = special.expit(odds + optimize.minimize_scalar(loss, bounds=(-12, 12)).x)
     posterior = p * if_right / (p * if_right + (1 - p) * if_wrong + 1e-300)
     accuracy, _ = scored.mean_and_margin(posterior)
     # The share of a clean label's information that a weak one keeps.
-    kept = np.clip((weight @ (posterior - p) ** 2) / (weight @ (p * (1 - p))), 1e-3, 1)
-    variance = weight @ (p * (1 - p) / kept + (p - accuracy) ** 2) / weight.sum()
-    n = scored.effective_rows(posterior) * min(accuracy * (1 - accuracy) / variance, 1)
+    kept = np.clip(
+        (weight @ (posterior - p) ** 2) / (weight @ (p * (1 - p))), _LEAST_INFORMATION, 1
+    )
+    within, between = (
+        np.average(p * (1 - p), weights=weight),
+        float(np.cov(p, aweights=weight, ddof=0)),
+    )
+    n = (
+        scored.effective_rows(posterior)
+        * (within + between)
+        / (within * (1 + _MISFIT * (1 / kept - 1)) + between)
+    )
     shares = shares_of(supervision.posterior(scored.labels, scored.probabilities), weight)
-    return Estimate(accuracy, wilson_interval(accuracy, n), float(shares.max()), len(p))
+    low, high = wilson_interval(accuracy, n)
+    # The mean of the folds' models averages out label noise that each of them has fitted.
+    high += _ENSEMBLE_GAIN * (1 - kept) * accuracy * (1 - accuracy) + 0.25 / n
+    return Estimate(accuracy, (low, high), float(shares.max()), len(p))
 
 
 def _by_people(scored: Scored, supervision: Supervision) -> Estimate:
