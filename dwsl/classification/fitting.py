@@ -229,7 +229,10 @@ class ClassifierFit:
         census, features, taught = self.census, self._features, self._supervised.taught
         examples_of: Any = self.supervision.examples
         if taught:
-            examples_of = partial(taught_examples, teacher=taught.teacher, loss=sampled.loss)
+            sharpen = taught.sharpener(self.sample, taught.targets)
+            examples_of = partial(
+                taught_examples, teacher=taught.teacher, sharpen=sharpen, loss=sampled.loss
+            )
         scaling = self.scanned.scaler, self.scanned.is_tame(features.n_rows)
         counts = census.by_block, census.weight
         return AllRows(

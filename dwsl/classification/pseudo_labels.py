@@ -24,11 +24,23 @@ from dwsl.weak.class_labels import WeakLabels
 Teacher = RuleTeacher | TrustedTeacher
 
 _TRUSTED_WEIGHT = 5.0
+_SHARPENING = 2.0
 _SOFT_LABELS_AS_ROWS = 10  # What they count for beside trusted rows, in choosing a temperature.
 _CALIBRATION_VALUES = 60_000
 # For rules alone. Shares are matched at sharper logits, so that a rare class still wins some rows.
 # The logits are then shrunk, since the model is surer of its teacher than the teacher is right.
 _SHARPER, _HUMBLER = 2.0, 0.8
+
+
+@dataclass(frozen=True)
+class Sharpener:
+    power: float
+    bias: np.ndarray
+
+    def __call__(self, probabilities: np.ndarray) -> np.ndarray:
+        if self.power == 1:
+            return probabilities
+        return softmax(self.power * np.log(probabilities + 1e-9) + self.bias)
 
 
 @dataclass(frozen=True)
@@ -48,8 +60,20 @@ class PseudoLabels:
             # A large data set is thinned more than its trusted rows, which must not fade for it.
             boost = _TRUSTED_WEIGHT * _thinning(sample, ~is_trusted) / _thinning(sample, is_trusted)
             weight = np.where(is_trusted, boost * weight, weight)
-        examples = Examples.of(sample.Z, _with_trusted(self.targets, labels), weight, Loss())
-        return replace(examples, fold_tables=tuple(_with_trusted(t, labels) for t in self.by_fold))
+        whole, *by_fold = (
+            _with_trusted(self.sharpener(sample, each)(each), labels)
+            for each in (self.targets, *self.by_fold)
+        )
+        return replace(Examples.of(sample.Z, whole, weight, Loss()), fold_tables=tuple(by_fold))
+
+    def sharpener(self, sample: Sample, targets: np.ndarray) -> Sharpener:
+        """Corrected labels are calibrated, and teach more if sharpened. They keep their shares."""
+        if self.warrant != "trusted rows":
+            return Sharpener(1.0, np.zeros(1))
+        rows = sample.some_rows(_CALIBRATION_VALUES // targets.shape[1] + 500)
+        some, weight = targets[rows], sample.weight[rows]
+        logits = _SHARPENING * np.log(some + 1e-9)
+        return Sharpener(_SHARPENING, bias_for(logits, weight, shares_of(some, weight)))
 
     def belief(self, sample: Sample) -> np.ndarray:
         return _with_trusted(self.targets, sample.labels)
@@ -107,9 +131,11 @@ class Calibrated:
     held_out: np.ndarray  # Probabilities.
 
 
-def taught_examples(rows: Any, labels: WeakLabels, teacher: Teacher, loss: Loss | None) -> Examples:
+def taught_examples(
+    rows: Any, labels: WeakLabels, teacher: Teacher, sharpen: Sharpener, loss: Loss | None
+) -> Examples:
     """A block's labelled ``rows``, as ``PseudoLabels.examples`` gives those of the sample."""
-    targets = _with_trusted(teacher(rows[:], labels), labels)
+    targets = _with_trusted(sharpen(teacher(rows[:], labels)), labels)
     weight = np.where(labels.is_trusted(), _TRUSTED_WEIGHT, 1.0)
     return Examples.of(
         rows, targets, weight * (1 if labels.weight is None else labels.weight), loss

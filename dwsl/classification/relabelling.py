@@ -31,7 +31,7 @@ _LEAST_LOG = -6.0  # No weak label is so sure that trusted rows cannot overrule 
 _PILOT_SPREAD = 3.0
 _SLOPE_MEAN, _SLOPE_STD = np.array([0.5, 0.7]), np.array([0.5, 0.5])  # The prior of a and b.
 # Of what the features add to a logit. The wider is taken if it is clearly better on held-out rows.
-_FEATURE_STDS = (2.0, 8.0)
+_FEATURE_STDS = (3.0, 8.0)
 _LEAST_Z = 1.64  # One-sided, at 5%.
 
 
