@@ -8,7 +8,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 
 from dwsl.engine.location import Location, for_each
@@ -60,12 +60,23 @@ class _Swap:
 
 
 class FolderSwap(_Swap):
-    """On a file system, where renaming is atomic and needs no lock."""
+    """On a file system, where renaming is atomic."""
 
     def writing(self, draft: Draft) -> AbstractContextManager[None]:
         return flushing_early(draft.new)
 
     def publish(self, draft: Draft, require_replaceable: Callable[[], None]) -> None:
+        with ExitStack() as held:
+            # The lock only decides who is first. Without one the output is still whole.
+            with suppress(ImportError, OSError):
+                import fcntl
+
+                folder = os.open(self.drafts.url, os.O_RDONLY)
+                held.callback(os.close, folder)
+                fcntl.flock(folder, fcntl.LOCK_EX)
+            self._publish(draft, require_replaceable)
+
+    def _publish(self, draft: Draft, require_replaceable: Callable[[], None]) -> None:
         try:
             flush(draft.new.files())
             if not draft.claim.exists():
