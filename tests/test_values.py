@@ -29,7 +29,9 @@ def encoded(fitted, new=None):
 
 
 @pytest.mark.parametrize("kinds", [5, 100])
-@pytest.mark.parametrize(("one", "other"), [("{}", "{}.0"), ("Site {}", "SITE {}")])
+@pytest.mark.parametrize(
+    ("one", "other"), [("{}", "{}.0"), ("Site {}", "SITE {}"), ("S{}", "\uff33{}")]
+)
 def test_spellings_of_a_category_are_one(kinds, one, other):
     first, second = (
         pd.Categorical([each.format(k % kinds) for k in range(600)]) for each in (one, other)

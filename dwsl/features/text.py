@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from dataclasses import dataclass
@@ -75,7 +76,7 @@ def without_limit_signs(cells: Any) -> Any:
 
 def category_key(value: str) -> str:
     """Equal for "1" and "1.0", and for "North" and "NORTH". Short codes keep their case."""
-    value = re.sub(r"^(-?\d+)\.0+$", r"\1", value)
+    value = re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", value))
     return value.casefold() if len(value) > 2 else value
 
 
