@@ -16,7 +16,7 @@ from dwsl.classification.model import judge
 from dwsl.classification.relabelling import FEWEST_TRUSTED
 from dwsl.classification.shares import is_typical, shares_of
 from dwsl.classification.supervision import Supervision
-from dwsl.learners.estimates import mean_and_margin, wilson_interval
+from dwsl.learners.estimates import effective_count, mean_and_margin, wilson_interval
 from dwsl.learners.sampling import diagnostic_rows
 from dwsl.weak.class_labels import WeakLabels
 
@@ -49,6 +49,11 @@ class Scored:
         arrays = self.probabilities, self.winner, self.weight
         return Scored(self.labels.take(rows), *(each[rows] for each in arrays))
 
+    def labelled(self, supervision: Supervision) -> Scored:
+        """Without the rows that only a teacher has labelled, such as those where no rule fires."""
+        has_label = supervision.says_something(self.labels) | self.labels.is_trusted()
+        return self.take(np.flatnonzero(has_label))
+
     def at_winner(self, by_class: np.ndarray) -> np.ndarray:
         return by_class[np.arange(len(self.winner)), self.winner].astype(np.float64)
 
@@ -58,7 +63,7 @@ class Scored:
     def effective_rows(self, values: np.ndarray) -> float:
         """How many independent rows of equal weight would give the mean of ``values`` as well."""
         mean, margin = self.mean_and_margin(values)
-        most = self.weight.sum() ** 2 / (self.weight @ self.weight)
+        most = effective_count(self.weight)
         variance = np.average((values - mean) ** 2, weights=self.weight)
         has_groups = self.labels.group is not None and margin > 1e-9
         return min(most, variance * (1.96 / margin) ** 2) if has_groups else most
@@ -82,7 +87,6 @@ def evaluate(
     """
     labels, extra = scored.labels, dict[str, Any]()
     is_trusted = labels.is_trusted()
-    has_label = supervision.says_something(labels) | is_trusted
     of_truth = True
     if is_trusted.sum() >= FEWEST_TRUSTED:
         belief, unsettled = taught or (
@@ -100,7 +104,7 @@ def evaluate(
         found = _by_people(scored, supervision)
         against = "the true classes, inferred from several people's votes"
     else:
-        scored = scored.take(np.flatnonzero(has_label))
+        scored = scored.labelled(supervision)
         found, against, of_truth = _as_given(scored, supervision), "the labels as given", False
         extra["note"] = HOW_TO_MEASURE
         if noise_source == "learnt":
@@ -173,7 +177,7 @@ def _by_picked_rows(scored: Scored, belief: np.ndarray, as_if_random: Estimate) 
     weight = (shares / np.maximum(counts, 1))[classes]
     right = float(np.average(trusted.winner == classes, weights=weight))
     seen = float(weight.sum())
-    low, high = wilson_interval(right, seen**2 / (weight @ weight))
+    low, high = wilson_interval(right, effective_count(weight))
     unseen = np.average(scored.at_winner(belief * (counts == 0)), weights=scored.weight)
     ends = seen * low, seen * high + 1 - seen, *as_if_random.interval
     return Estimate(
@@ -254,8 +258,7 @@ def diagnose(
     scored: Scored, supervision: Supervision, of_truth: bool, seed: int
 ) -> dict[str, np.ndarray]:
     """A bounded sample of the labelled rows, for plots and the report."""
-    has_label = supervision.says_something(scored.labels) | scored.labels.is_trusted()
-    scored = scored.take(np.flatnonzero(has_label))
+    scored = scored.labelled(supervision)
     posterior, quality = judge(scored.labels, scored.probabilities, supervision)
     rows, is_random = diagnostic_rows(quality, seed)
     scored = scored.take(rows)

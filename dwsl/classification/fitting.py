@@ -84,7 +84,7 @@ class ClassifierFit:
     def held_out(self) -> HeldOut:
         sample = self.sample
         with stage("hold out"):
-            entry = Entry(self._settings.model, self._learner, self._examples())
+            entry = Entry(self._settings.model, self._learner, self._examples)
             fit = fit_member(entry, sample.folds, sample.seed, is_light=entry.name == "linear")
         return HeldOut(
             sample.labels.rows,
@@ -200,7 +200,7 @@ class ClassifierFit:
         if isinstance(self._learner, LinearLearner):
             self._learner = replace(self._learner, tolerance=pilot.TOLERANCE)
         if not taught:
-            rescaling = best_rescaling(self.held_out.logits, self._examples())
+            rescaling = best_rescaling(self.held_out.logits, self._examples)
             self.held_out = self.held_out.rescaled(*rescaling)
             return fit.network.rescaled(*rescaling)
         found = taught.calibrate(self.held_out.logits, self.sample)
@@ -217,6 +217,7 @@ class ClassifierFit:
         is_tuned = settings.l2 is None and settings.solver != "gd"
         return settings.is_sparse and settings.method == "forward" and is_tuned and self._is_whole
 
+    @cached_property
     def _examples(self) -> Examples:
         sample, taught = self.sample, self._supervised.taught
         if taught:
@@ -240,7 +241,7 @@ class ClassifierFit:
         )
 
     def _fit_by_gradient(self) -> GradientFit:
-        settings, examples = self._settings, self._examples()
+        settings, examples = self._settings, self._examples
         data = examples, self._rest(examples)
         sizes = self.sample.Z.shape[1], *settings.hidden_layers, self.supervision.n_classes
         l2 = self.chosen["l2"] = self._penalty()

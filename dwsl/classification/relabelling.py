@@ -40,9 +40,8 @@ class Evidence:
     """What is known of some rows without their trusted labels."""
 
     terms: np.ndarray  # 2 x rows x classes: the pilot's logits, and the labels' log-likelihood.
-    columns: list[
-        Any
-    ]  # Rows x inputs for each part of W, the features last. Rows are about 1 long.
+    # Rows x inputs for each part of W, the features last. Rows are about 1 long.
+    columns: list[Any]
 
     def take(self, rows: np.ndarray) -> Evidence:
         return Evidence(self.terms[:, rows], [each[rows] for each in self.columns])

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from dwsl.kernels.probabilities import softmax
+from dwsl.learners.estimates import effective_count
 from dwsl.learners.examples import Examples, Loss
 
 _SUREST_SHARE = 0.4  # Of a class's rows. Fewer are purer, but less typical and noisier.
@@ -32,7 +33,7 @@ def is_typical(probabilities: np.ndarray, weight: np.ndarray, rows: np.ndarray) 
         for each in (rows, slice(None))
     )
     divergence = special.rel_entr(own, overall) + special.rel_entr(1 - own, 1 - overall)
-    n = weight[rows].sum() ** 2 / (weight[rows] @ weight[rows])
+    n = effective_count(weight[rows])
     return bool(n * divergence.max() < np.log(200 * len(own)))
 
 

@@ -109,7 +109,9 @@ class Supervision:
 
     def posterior(self, labels: WeakLabels, probabilities: np.ndarray) -> np.ndarray:
         table, index = self._likelihood_table(labels)
-        factors = np.exp(np.where(table > _RULED_OUT, self.power * table, table), dtype=np.float64)
+        if self.power != 1:
+            table = np.where(table > _RULED_OUT, self.power * table, table)
+        factors = np.exp(table, dtype=np.float64)
         return reweighted(np.ascontiguousarray(probabilities, np.float64), factors, index)
 
     def claimed(self, labels: WeakLabels) -> np.ndarray:

@@ -22,10 +22,8 @@ from dwsl.weak.measurements import Measurements
 _MEASURED_ROWS = 2048  # Of each block.
 _SHOWN_FEATURES = 3
 _FEWEST_ROWS_TO_JUDGE = 100
-_USUALLY, _HARDLY = (
-    0.5,
-    0.05,
-)  # A feature is lost if it was this often filled, and is this much of that.
+# A feature is lost if it was this often filled, and is now filled this much of that.
+_USUALLY, _HARDLY = 0.5, 0.05
 
 Sums = dict[str, Any]
 
@@ -72,12 +70,8 @@ class Watch:
         """Counts of missing values and unseen categories, and the columns that they empty."""
         n, moments = sums["rows"], sums["moments"]
         # A model of format 1 knows only how many values were missing in all.
-        at_most = (
-            {}
-            if "missing_by_feature" in fit
-            else dict.fromkeys(map(str, self.encoding.outputs), fit["missing_values"])
-        )
-        missing_before = fit.get("missing_by_feature", at_most)
+        by_feature = fit.get("missing_by_feature", {})
+        if_unlisted = 0 if "missing_by_feature" in fit else fit["missing_values"]
         missing, unseen, lost, first = {}, {}, [], 0
         for column in self.encoding.columns or map(Number, map(str, self.encoding.outputs)):
             if isinstance(column, Category):
@@ -89,7 +83,7 @@ class Watch:
                 unseen[column.name] = n - filled
             else:
                 filled = int(moments.count[first])
-                before = 1 - missing_before.get(column.outputs[0], 0) / fit["rows"]
+                before = 1 - by_feature.get(column.outputs[0], if_unlisted) / fit["rows"]
                 missing[column.name] = n - filled
             if n >= _FEWEST_ROWS_TO_JUDGE and before >= _USUALLY and filled <= _HARDLY * before * n:
                 lost.append(column.name)

@@ -94,9 +94,8 @@ class ZarrTable(Table):
             coding.pop("units", None)
         if _dimensions(array) and array.metadata.zarr_format == 2:
             coding["_FillValue"] = array.metadata.fill_value  # Where xarray keeps it in format 2.
-        if like.dtype.kind == "f" and isinstance(
-            fill := coding.get("_FillValue"), str
-        ):  # And how, for floats in format 3.
+        fill = coding.get("_FillValue")
+        if like.dtype.kind == "f" and isinstance(fill, str):  # And how, for floats in format 3.
             (coding["_FillValue"],) = np.frombuffer(base64.b64decode(fill), "<f8")
         coding = {key: value for key, value in coding.items() if np.any(pd.notna(value))}
         if not coding or like.dtype.kind not in "fiu":

@@ -18,6 +18,11 @@ def mean_and_margin(
     )
 
 
+def effective_count(weight: np.ndarray) -> float:
+    """Kish's number of equally weighted rows that would give a mean as well."""
+    return weight.sum() ** 2 / (weight @ weight)
+
+
 def wilson_interval(share: float, n: float) -> tuple[float, float]:
     """The 95% interval of a share seen in ``n`` rows (Wilson 1927). It holds near 0 and 1 too."""
     pull = 1.96**2 / max(n, 1e-9)
